@@ -1,0 +1,5 @@
+"""Ordinary torch modules that run on the native CPU kernels where those apply."""
+
+from ogl_ext.layers.modules import Branch, Cell, Chain, FactorizedReduce, Zero, set_backend
+
+__all__ = ["Branch", "Cell", "Chain", "FactorizedReduce", "Zero", "set_backend"]
