@@ -1,0 +1,1 @@
+"""The one training loop, scoring, and training in several processes."""

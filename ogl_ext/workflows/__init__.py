@@ -1,0 +1,1 @@
+"""Whole jobs: settings and presets, search, selection and retraining."""

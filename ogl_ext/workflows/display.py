@@ -1,0 +1,93 @@
+"""What a run prints: tables, warnings, and progress with the time left."""
+
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Protocol
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+_SECONDS_BETWEEN_LINES = 15
+
+
+class Advance(Protocol):
+    def __call__(self, done: int, note: str | None = None) -> None:
+        """Report that `done` units are finished. The last `note` given stays on show."""
+
+
+def format_duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}:{minutes:02}:{seconds:02}" if hours else f"{minutes}:{seconds:02}"
+
+
+def format_bytes(count: int) -> str:
+    return f"{count / 1e6:,.1f} MB" if count >= 1e6 else f"{count / 1e3:,.1f} kB"
+
+
+def printable(text: str) -> str:
+    """`text` with control characters escaped, so that a file name cannot steer the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+class Display:
+    """Bars on a terminal, plain lines anywhere else. Text is never read as markup."""
+
+    def __init__(self, quiet: bool = False) -> None:
+        self._quiet = quiet
+        self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+    def line(self, text: str, style: str | None = None) -> None:
+        if not self._quiet:
+            encoding = self._console.encoding
+            text = printable(text).encode(encoding, "backslashreplace").decode(encoding)
+            self._console.print(text, style=style)
+
+    def warn(self, text: str) -> None:
+        if not self._quiet:
+            print(f"Warning: {printable(text)}", file=sys.stderr, flush=True)
+
+    def table(self, title: str, rows: Mapping[str, str]) -> None:
+        self.line(title, style="bold")
+        width = max(map(len, rows))
+        for name, value in rows.items():
+            self.line(f"  {name:<{width}}  " + value.replace("\n", "\n" + " " * (width + 4)))
+
+    @contextmanager
+    def progress(self, title: str, total: int, start: int = 0) -> Iterator[Advance]:
+        """Show the progress of `total` units of work, of which `start` were done earlier."""
+        bar = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(bar_width=20),
+            MofNCompleteColumn(),
+            TextColumn("{task.fields[status]}", markup=False),
+            console=self._console,
+            disable=self._quiet or not self._console.is_terminal,
+            refresh_per_second=2,
+        )
+        task = bar.add_task(title, total=total, completed=start, status="")
+        began = printed = time.monotonic()
+        shown_note = ""
+
+        def advance(done: int, note: str | None = None) -> None:
+            nonlocal printed, shown_note
+            now = time.monotonic()
+            shown_note = shown_note if note is None else f"  {note}"
+            if done < total:
+                left = (now - began) / max(done - start, 1) * (total - done)
+                status = f"{format_duration(left)} left{shown_note}"
+            else:
+                status = f"took {format_duration(now - began)}{shown_note}"
+            if not bar.disable:
+                bar.update(task, completed=done, status=status)
+            elif done == total or now - printed >= _SECONDS_BETWEEN_LINES:
+                self.line(f"{title} {done}/{total}  {status}")
+                printed = now
+
+        if bar.disable:
+            yield advance
+        else:
+            with bar:
+                yield advance
