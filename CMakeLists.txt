@@ -1,0 +1,78 @@
+# Driven by setup.py, which passes the OGL_* variables.
+cmake_minimum_required(VERSION 3.24)
+project(ogl_native LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 CONFIG REQUIRED)
+find_package(OpenMP COMPONENTS CXX)
+
+include_directories(csrc)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-psabi;-fno-math-errno>")
+if(OpenMP_CXX_FOUND)
+  link_libraries(OpenMP::OpenMP_CXX)
+else()
+  message(WARNING "OpenMP was not found: the CPU kernels will use one thread.")
+endif()
+
+file(GLOB_RECURSE isa_sources CONFIGURE_DEPENDS csrc/cpu/isa/*.cpp)
+file(GLOB_RECURSE common_sources CONFIGURE_DEPENDS csrc/*.cpp)
+list(REMOVE_ITEM common_sources ${isa_sources})
+
+pybind11_add_module(_ogl_native NO_EXTRAS ${common_sources} ${isa_sources})
+set_source_files_properties(csrc/bindings.cpp PROPERTIES COMPILE_OPTIONS -O2)
+target_compile_definitions(_ogl_native PRIVATE OGL_ISA=baseline)
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  # The linker keeps the first copy it meets of an inline or template function. An archive comes
+  # after every object, so baseline code never ends up calling a copy compiled for AVX2.
+  add_library(ogl_avx2 STATIC ${isa_sources})
+  target_compile_definitions(ogl_avx2 PRIVATE OGL_ISA=avx2 OGL_HAS_AVX2)
+  target_compile_options(ogl_avx2 PRIVATE -mavx2 -mfma -ffp-contract=fast)
+  target_compile_definitions(_ogl_native PRIVATE OGL_HAS_AVX2)
+  target_link_libraries(_ogl_native PRIVATE ogl_avx2)
+endif()
+
+if(OGL_NVCC)
+  # An nvcc that rejects the host compiler must not cost the CPU kernels.
+  file(WRITE ${CMAKE_BINARY_DIR}/probe.cu "__global__ void probe() {}\n")
+  if(NOT DEFINED CACHE{OGL_NVCC_STATUS})
+    execute_process(COMMAND ${OGL_NVCC} -std=c++17 -c probe.cu
+                    WORKING_DIRECTORY ${CMAKE_BINARY_DIR} RESULT_VARIABLE status)
+    set(OGL_NVCC_STATUS "${status}" CACHE INTERNAL "")
+  endif()
+  if(NOT OGL_NVCC_STATUS STREQUAL "0")
+    set(OGL_CUDA_ABSENT "nvcc could not compile an empty kernel when it was built")
+  endif()
+endif()
+
+if(NOT OGL_CUDA_ABSENT)
+  set(CMAKE_CUDA_COMPILER ${OGL_NVCC})
+  set(CMAKE_CUDA_ARCHITECTURES ${OGL_CUDA_ARCHITECTURES})
+  set(CMAKE_CUDA_STANDARD 17)
+  set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
+  set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+  enable_language(CUDA)
+  file(GLOB cuda_sources CONFIGURE_DEPENDS csrc/cuda/*.cu)
+  if(cuda_sources)
+    add_library(ogl_cuda STATIC ${cuda_sources})
+    target_compile_options(ogl_cuda PRIVATE --threads=0)
+    target_link_libraries(_ogl_native PRIVATE ogl_cuda)
+  else()
+    set(OGL_CUDA_ABSENT "there are no CUDA sources")
+  endif()
+elseif(OGL_CUDA_REQUIRED)
+  message(FATAL_ERROR "OGL_CUDA=1, but ${OGL_CUDA_ABSENT}.")
+else()
+  message(STATUS "No CUDA kernels: ${OGL_CUDA_ABSENT}.")
+endif()
+
+# Only this small file sees what changes from build to build, so compiler caches keep the rest.
+set_source_files_properties(csrc/build_info.cpp PROPERTIES COMPILE_DEFINITIONS
+  "OGL_SOURCE_HASH=\"${OGL_SOURCE_HASH}\";OGL_CUDA_ABSENT=\"${OGL_CUDA_ABSENT}\"")
