@@ -1,0 +1,141 @@
+"""What every search space provides, and the values that it works with."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import torch
+
+from ogl_ext.errors import InputError
+from ogl_ext.spaces.network import Network
+
+# An immutable value that only its own space looks into.
+Architecture = Hashable
+A = TypeVar("A", bound=Hashable)
+
+
+class _Counts:
+    def __post_init__(self: Any) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if value < 1:
+                raise InputError(f"{field.name} must be at least 1, not {value}.")
+
+
+@dataclass(frozen=True)
+class Task(_Counts):
+    """What the data fixes: the number of classes and the shape of an image."""
+
+    classes: int
+    channels: int
+    height: int
+    width: int
+
+
+@dataclass(frozen=True)
+class Size(_Counts):
+    """How deep and wide a network is. Each space says what a cell is."""
+
+    cells: int
+    channels: int
+
+
+class Cost(NamedTuple):
+    """Trainable parameters, and multiply-adds of convolutions and linear layers for one image."""
+
+    params: int
+    madds: int
+
+
+class Decision(NamedTuple):
+    """One categorical choice, such as the operation on an edge."""
+
+    name: str
+    options: tuple[str, ...]
+
+
+def pick(count: int, generator: torch.Generator) -> int:
+    """A uniform integer below `count`."""
+    return int(torch.randint(count, (), generator=generator))
+
+
+class Space(ABC, Generic[A]):
+    """A set of architectures, and the networks that run them.
+
+    The defaults treat the decisions as independent. Generators are CPU generators.
+    """
+
+    name: str
+    decisions: tuple[Decision, ...]
+    search_size: Size  # the published supernet's
+    network_size: Size  # the published stand-alone network's
+
+    @abstractmethod
+    def supernet(self, task: Task, size: Size) -> Network:
+        """A network that holds every option, and runs the architecture given to `forward`."""
+
+    @abstractmethod
+    def network(self, architecture: A, task: Task, size: Size, auxiliary: bool = False) -> Network:
+        """The stand-alone network. A space with no auxiliary head ignores `auxiliary`."""
+
+    @abstractmethod
+    def cost(self, architecture: A, task: Task, size: Size) -> Cost:
+        """The stand-alone network's cost without its auxiliary head; cheap after the first call."""
+
+    @abstractmethod
+    def smallest(self, task: Task, size: Size, key: Callable[[Cost], float]) -> A:
+        """An architecture whose cost has the least `key`."""
+
+    @abstractmethod
+    def encode(self, architecture: A) -> tuple[int, ...]:
+        """The index of the option taken at each decision."""
+
+    @abstractmethod
+    def decode(self, choices: Sequence[int]) -> A:
+        """The path through the supernet that takes these options."""
+
+    @abstractmethod
+    def to_json(self, architecture: A) -> Any:
+        """The architecture as plain lists, dictionaries and strings."""
+
+    @abstractmethod
+    def from_json(self, value: Any) -> A:
+        """The inverse of `to_json`. Raises `InputError` for anything else."""
+
+    @abstractmethod
+    def to_text(self, architecture: A) -> str:
+        """One line that `parse_architecture` reads back."""
+
+    def default_size(self, task: Task) -> Size:
+        """The published stand-alone size for images like the task's."""
+        return self.network_size
+
+    def sample(self, generator: torch.Generator) -> A:
+        """A uniformly drawn architecture."""
+        return self.decode([pick(len(options), generator) for _, options in self.decisions])
+
+    def mutate(self, architecture: A, generator: torch.Generator) -> A:
+        """A random neighbour, which differs in one decision."""
+        choices = list(self.encode(architecture))
+        free = [index for index, (_, options) in enumerate(self.decisions) if len(options) > 1]
+        index = free[pick(len(free), generator)]
+        count = len(self.decisions[index].options)
+        choices[index] = (choices[index] + 1 + pick(count - 1, generator)) % count
+        return self.decode(choices)
+
+    def derive(self, logits: Sequence[torch.Tensor]) -> A:
+        """The final architecture for one row of logits per decision."""
+        return self.decode([int(row.argmax()) for row in logits])
+
+    def live_params(self, architecture: A, task: Task, size: Size) -> int:
+        """The parameter count without operations that are cut off from the input or the output."""
+        return self.cost(architecture, task, size).params
+
+    def skips(self, architecture: A) -> int:
+        """The number of skip connections, in the normal cell if there are several kinds."""
+        return 0
+
+    def collapse_warning(self, architecture: A) -> str | None:
+        """A message for the user if the architecture has collapsed to skip connections."""
+        return None

@@ -1,0 +1,92 @@
+"""Limits on the retrained network, and drawing architectures that meet them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+
+from ogl_ext.errors import InputError
+from ogl_ext.spaces.base import Architecture, Cost, Size, Space, Task
+
+# Uniform draws to try for each candidate, and mutations between candidates once those all miss.
+DRAWS = 20
+WALK = 40
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The architectures of `space` whose stand-alone network of `size` is within the limits."""
+
+    space: Space
+    task: Task
+    size: Size
+    max_params: int | None = None
+    max_madds: int | None = None
+    max_skips: int | None = None
+    accept: Callable[[Architecture], bool] | None = None  # any further test; it is asked last
+
+    def allows(self, architecture: Architecture) -> bool:
+        """Whether the architecture meets every limit."""
+        if self.max_skips is not None and self.space.skips(architecture) > self.max_skips:
+            return False
+        limited = self.max_params is not None or self.max_madds is not None
+        if limited and self._load(self._cost(architecture)) > 1:
+            return False
+        return self.accept is None or self.accept(architecture)
+
+    def check(self) -> None:
+        """Refuse a limit that no architecture can meet, and give the minimum."""
+        for field, limit in (("params", self.max_params), ("madds", self.max_madds)):
+            if limit is not None and limit < (least := self._minimum(field)):
+                raise InputError(
+                    f"--max-{field} {limit} cannot be met: the minimum in the {self.space.name}"
+                    f" space, with {self.size.cells} cells and {self.size.channels} channels, is"
+                    f" {least}. Raise the limit, or lower --retrain-cells or --retrain-channels."
+                )
+        if self.max_skips is not None and self.max_skips < 0:
+            raise InputError(f"--max-skips {self.max_skips} cannot be met: the minimum is 0.")
+
+    def sample(self, count: int, generator: torch.Generator) -> list[Architecture]:
+        """Up to `count` distinct architectures within the limits; fewer if few exist.
+
+        Draws are uniform. Where the limits are so tight that they miss, a random walk that stays
+        within the limits takes over.
+        """
+        self.check()
+        found: dict[Architecture, None] = {}
+        current, repeats = None, 0
+        while len(found) < count and repeats < 100:
+            draws = (self.space.sample(generator) for _ in range(DRAWS))
+            drawn = next(filter(self.allows, draws), None)
+            current = self._walk(current, generator) if drawn is None else drawn
+            repeats = repeats + 1 if current is None or current in found else 0
+            if current is not None:
+                found[current] = None
+        if count and not found:
+            raise InputError("No architecture was found that meets all the limits. Raise one.")
+        return list(found)
+
+    def _walk(self, start: Architecture | None, generator: torch.Generator) -> Architecture | None:
+        current = start
+        if current is None:
+            current = self.space.smallest(self.task, self.size, self._load)
+            if not self.allows(current):
+                return None
+        for _ in range(WALK):
+            neighbour = self.space.mutate(current, generator)
+            if self.allows(neighbour):
+                current = neighbour
+        return current
+
+    def _cost(self, architecture: Architecture) -> Cost:
+        return self.space.cost(architecture, self.task, self.size)
+
+    def _minimum(self, field: str) -> int:
+        smallest = self.space.smallest(self.task, self.size, lambda cost: getattr(cost, field))
+        return getattr(self._cost(smallest), field)
+
+    def _load(self, cost: Cost) -> float:
+        """The largest share of a limit that `cost` takes."""
+        pairs = zip(cost, (self.max_params, self.max_madds), strict=True)
+        shares = (used / max(limit, 0.5) for used, limit in pairs if limit is not None)
+        return max(shares, default=0.0)

@@ -1,0 +1,85 @@
+"""The interface that supernets and stand-alone networks share."""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+
+class Outputs(NamedTuple):
+    """Logits, and those of the auxiliary head if there is one and the network is training."""
+
+    logits: Tensor
+    auxiliary: Tensor | None = None
+
+
+class DropPath(NamedTuple):
+    """Drops whole operations per image. Masks come from `generator`, on that generator's device."""
+
+    rate: float
+    generator: torch.Generator | None = None
+
+    def masks(self, count: int, like: Tensor) -> tuple[Tensor, ...]:
+        """`count` masks of shape N×1×1×1 and mean 1, drawn in one call."""
+        keep = 1.0 - self.rate
+        device = like.device if self.generator is None else self.generator.device
+        draws = torch.rand(count, len(like), 1, 1, 1, generator=self.generator, device=device)
+        return ((draws < keep) / keep).to(like.device, like.dtype, non_blocking=True).unbind()
+
+
+class Network(nn.Module):
+    """A supernet, or a stand-alone network, which holds its own `architecture`."""
+
+    def __init__(self, architecture: Hashable | None) -> None:
+        super().__init__()
+        self.architecture = architecture
+
+    def forward(
+        self, images: Tensor, architecture: Hashable | None = None, gates: Tensor | None = None
+    ) -> Tensor:
+        return self.outputs(images, architecture, gates).logits
+
+    def outputs(
+        self,
+        images: Tensor,
+        architecture: Hashable | None = None,
+        gates: Tensor | None = None,
+        drop_path: DropPath | None = None,
+    ) -> Outputs:
+        """Run one architecture. `gates[i]` multiplies the option taken at the space's decision i.
+
+        `drop_path` is ignored in eval mode, and in spaces whose recipe has none.
+        """
+        if architecture is None:
+            architecture = self.architecture
+        if architecture is None:
+            raise ValueError("A supernet needs an architecture: call it as supernet(images, it).")
+        if self.architecture is not None and architecture != self.architecture:
+            raise ValueError("A stand-alone network runs only the architecture it was built for.")
+        if not (self.training and drop_path and drop_path.rate > 0):
+            drop_path = None
+        return self.run(self.embed(images), architecture, gates, drop_path)
+
+    def embed(self, images: Tensor) -> tuple[Tensor, ...]:
+        """The stem's outputs, which are the same for every architecture."""
+        return (images,)
+
+    def run(
+        self,
+        embedded: tuple[Tensor, ...],
+        architecture: Hashable,
+        gates: Tensor | None = None,
+        drop_path: DropPath | None = None,
+    ) -> Outputs:
+        """Everything after the stem. It leaves `embedded` unchanged."""
+        raise NotImplementedError
+
+    def candidates(self) -> list[nn.Module]:
+        """Every candidate operation, in a fixed order."""
+        raise NotImplementedError
+
+    def slots(self) -> list[list[nn.Parameter]]:
+        """The weights of each candidate operation that has any."""
+        slots = (list(operation.parameters()) for operation in self.candidates())
+        return [slot for slot in slots if slot]

@@ -1,0 +1,131 @@
+"""Reading an architecture from text, a file or a run folder, without running any of it."""
+
+import ast
+import json
+import os
+import warnings
+from pathlib import Path
+from reprlib import repr as brief
+from typing import Any
+
+from ogl_ext.errors import InputError
+from ogl_ext.spaces.base import Architecture, Space
+from ogl_ext.spaces.genotypes import KINDS, MAX_NODES
+from ogl_ext.spaces.table import SPACES, get_space
+
+FORMAT_VERSION = 1
+MAX_BYTES = 1_000_000
+FIELDS = ("normal", "normal_concat", "reduce", "reduce_concat")
+FORMS = "Give a run folder, a file, Genotype(...) text, JSON or a NAS-Bench-201 string."
+
+
+def read_architecture(source: str, space: Space | None = None) -> tuple[Space, Architecture]:
+    """The architecture in a run folder, in a file, or in `source` itself, and its space."""
+    # Unlike Path's methods, these accept text that is too long to be a file name.
+    if os.path.isdir(source):  # noqa: PTH112
+        path = Path(source, "architecture.json")
+    elif os.path.exists(source):  # noqa: PTH110
+        path = Path(source)
+    elif not any(mark in source for mark in "|~({["):
+        raise InputError(f"{source[:200]!r} is not a file, a folder or an architecture. {FORMS}")
+    else:
+        return parse_architecture(source, space)
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+        if len(content) > MAX_BYTES:
+            raise InputError(f"The file is over {MAX_BYTES} bytes, too long for an architecture.")
+        encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8"
+        return parse_architecture(content.decode(encoding, errors="replace"), space)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. {FORMS}") from None
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def parse_architecture(text: str, space: Space | None = None) -> tuple[Space, Architecture]:
+    """The architecture that `text` spells. Without `space`, its form tells the space."""
+    if len(text) > MAX_BYTES:
+        raise InputError(f"The text is over {MAX_BYTES} characters, too long for an architecture.")
+    value, named = _plain_value(text.lstrip("\ufeff").strip()), None
+    if isinstance(value, dict):
+        version = value.get("format_version", FORMAT_VERSION)
+        if type(version) is not int or version > FORMAT_VERSION:
+            raise InputError(
+                f"The architecture has format_version {brief(version)}, and this release reads up"
+                f" to {FORMAT_VERSION}. Upgrade ogl_ext."
+            )
+        named, value = value.get("space"), value.get("architecture", value)
+    space = space or _infer_space(value, named)
+    return space, space.from_json(value)
+
+
+def _infer_space(value: Any, named: Any) -> Space:
+    if named is None:
+        if isinstance(value, dict) and not any(kind in value for kind in KINDS):
+            raise InputError(
+                "The architecture has no 'normal' or 'reduce' cell. If it belongs to a space of"
+                " your own, name that with --space module:factory."
+            )
+        return get_space("nb201" if isinstance(value, str) else "darts")
+    if not isinstance(named, str) or named not in SPACES:
+        # Importing a module runs its code, so only the user may ask for that, never a file.
+        raise InputError(
+            f"The architecture belongs to the space {str(named)[:200]!r}, which is not built in."
+            " If you trust that code, name it with --space."
+        )
+    return get_space(named)
+
+
+def _plain_value(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        pass
+    if "~" in text and "|" in text and "Genotype" not in text and "{" not in text:
+        return text[text.index("|") : text.rindex("|") + 1]
+    if (start := text.rfind("Genotype(")) >= 0:
+        # Of a log or a source file, read the last genotype.
+        text = _up_to_closing_bracket(text[start:])
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return _literal(ast.parse(text, mode="eval").body)
+    except InputError:
+        raise
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        cause = error.msg if isinstance(error, SyntaxError) else "it is malformed"
+        raise InputError(f"Cannot read {brief(text)} ({cause}). {FORMS}") from None
+
+
+def _up_to_closing_bracket(text: str) -> str:
+    depth = 0
+    for index, character in enumerate(text):
+        depth += (character == "(") - (character == ")")
+        if character == ")" and depth == 0:
+            return text[: index + 1]
+    return text
+
+
+def _literal(node: ast.expr | None) -> Any:
+    """The data that a syntax tree spells. The only calls it knows are Genotype, range and list."""
+    match node:
+        case ast.Constant(value) if not isinstance(value, int) or value < 2**63:
+            return value
+        case ast.UnaryOp(ast.USub(), ast.Constant(int() | float()) as number):
+            return -_literal(number)
+        case ast.List(items) | ast.Tuple(items):
+            return [_literal(item) for item in items]
+        case ast.Dict(keys, values):
+            return {str(_literal(k)): _literal(v) for k, v in zip(keys, values, strict=True)}
+        case ast.Call(ast.Name("Genotype"), arguments, keywords):
+            fields = dict(zip(FIELDS, map(_literal, arguments), strict=False))
+            return fields | {str(keyword.arg): _literal(keyword.value) for keyword in keywords}
+        case ast.Call(ast.Name("list" | "tuple"), [argument], []):
+            return _literal(argument)
+        case ast.Call(ast.Name("range"), [first, last], []):
+            start, stop = _literal(first), _literal(last)
+            if type(start) is type(stop) is int and stop - start <= MAX_NODES:
+                return list(range(start, stop))
+    spelled = "**" if node is None else ast.unparse(node)
+    raise InputError(f"{brief(spelled)} is not plain data of an architecture. {FORMS}")

@@ -1,0 +1,20 @@
+"""The spaces by name."""
+
+from collections.abc import Callable
+
+from ogl_ext.errors import InputError
+from ogl_ext.spaces.base import Space
+from ogl_ext.spaces.darts import DartsSpace
+from ogl_ext.spaces.nb201 import Nb201Space
+
+SPACES: dict[str, Callable[[], Space]] = {
+    "darts": DartsSpace,
+    "nb201": Nb201Space,
+}
+
+
+def get_space(name: str) -> Space:
+    """The space that `--space` names."""
+    if name in SPACES:
+        return SPACES[name]()
+    raise InputError(f"--space {name!r} is unknown. Use {', '.join(SPACES)} or module:factory.")
