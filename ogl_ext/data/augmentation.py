@@ -1,0 +1,109 @@
+"""Augmentation of whole batches on their device, from random numbers drawn beforehand."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from ogl_ext.data.preprocessing import Box
+
+# Each image gets one row of uniform numbers. These are its columns.
+_SHIFT, _FLIP, _CUTOUT, _JITTER, _CROP = slice(0, 2), 2, slice(3, 5), slice(5, 9), slice(9, 31)
+DRAWS = 31
+_LUMA = (0.299, 0.587, 0.114)
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    shift: float = 0.0  # pad with black and crop: the largest move, as a share of the side
+    flip: bool = False
+    cutout: float = 0.0  # the blanked rectangle's side, as a share of the image's
+    fill: tuple[float, ...] = (0.0,)  # the mean here is zero after normalising
+    resized_crop: bool = False  # done on the host, from the image at its own size
+    jitter: float = 0.0  # of brightness, contrast and saturation; hue turns by half as much
+
+    def apply(
+        self, pixels: torch.Tensor, rows: torch.Tensor, draws: torch.Tensor, fill: torch.Tensor
+    ) -> torch.Tensor:
+        """The images `pixels[rows]`, augmented, as N×H×W×C floats in [0, 1]."""
+        _, height, width, channels = pixels.shape
+        ys = torch.arange(height, device=pixels.device)[None, :, None]
+        xs = torch.arange(width, device=pixels.device)[None, None, :]
+        draws = draws[:, :, None, None]
+        from_y = ys + _offset(draws[:, _SHIFT][:, 0], self.shift * height)
+        from_x = xs + _offset(draws[:, _SHIFT][:, 1], self.shift * width)
+        if self.flip:
+            from_x = torch.where(draws[:, _FLIP] < 0.5, width - 1 - from_x, from_x)
+        near_y, near_x = from_y.clamp(0, height - 1), from_x.clamp(0, width - 1)
+        flat = (rows[:, None, None] * height + near_y) * width + near_x
+        moved = pixels.view(-1, channels).index_select(0, flat.view(-1))
+        inside = (from_y == near_y) & (from_x == near_x)
+        images = (moved.view(-1, height, width, channels) * inside[..., None]) / 255
+        if self.jitter:
+            images = _jitter(images, (2 * draws[:, _JITTER, ..., None] - 1) * self.jitter)
+        if self.cutout:
+            centre = draws[:, _CUTOUT]
+            hole = _band(ys, centre[:, 0], height, self.cutout)
+            hole = hole & _band(xs, centre[:, 1], width, self.cutout)
+            images = torch.where(hole[..., None], fill, images)
+        return images
+
+
+def _offset(draw: torch.Tensor, reach: float) -> torch.Tensor:
+    pad = round(reach)
+    return (draw * (2 * pad + 1)).long() - pad
+
+
+def _band(positions: torch.Tensor, draw: torch.Tensor, side: int, share: float) -> torch.Tensor:
+    length = round(share * side)
+    start = (draw * side).long() - length // 2
+    return (positions >= start) & (positions < start + length)
+
+
+def _gray(images: torch.Tensor) -> torch.Tensor:
+    if images.shape[3] != 3:
+        return images.mean(dim=3, keepdim=True)
+    red, green, blue = images.split(1, dim=3)
+    return _LUMA[0] * red + _LUMA[1] * green + _LUMA[2] * blue
+
+
+def _jitter(images: torch.Tensor, amounts: torch.Tensor) -> torch.Tensor:
+    brightness, contrast, saturation, hue = amounts.unbind(1)
+    images = (images * (1 + brightness)).clamp(0, 1)
+    level = _gray(images).mean(dim=(1, 2), keepdim=True)
+    images = (images + contrast * (images - level)).clamp(0, 1)
+    if images.shape[3] != 3:
+        return images
+    images = (images + saturation * (images - _gray(images))).clamp(0, 1)
+    return _turn_hue(images, hue / 2)
+
+
+def _turn_hue(images: torch.Tensor, turns: torch.Tensor) -> torch.Tensor:
+    """Rotate HSV hue, keeping saturation and value."""
+    red, green, blue = images.split(1, dim=3)
+    value = images.amax(dim=3, keepdim=True)
+    chroma = value - images.amin(dim=3, keepdim=True)
+    sixths = torch.where(
+        value == red,
+        green - blue,
+        torch.where(value == green, blue - red + 2 * chroma, red - green + 4 * chroma),
+    ) / chroma.clamp_min(1e-12)
+    phase = (sixths + 6 * turns + torch.arange(5, 0, -2, device=images.device)) % 6
+    return value - chroma * torch.minimum(phase, 4 - phase).clamp(0, 1)
+
+
+def random_box(draws: np.ndarray, height: int, width: int) -> Box:
+    """ImageNet's crop: 8% to 100% of the area, with proportions from 3:4 to 4:3."""
+    left, top, *attempts = draws[_CROP].tolist()
+    for area_draw, ratio_draw in zip(attempts[::2], attempts[1::2], strict=True):
+        area = (0.08 + 0.92 * area_draw) * height * width
+        ratio = (4 / 3) ** (2 * ratio_draw - 1)
+        across, down = math.sqrt(area * ratio) / width, math.sqrt(area / ratio) / height
+        if across <= 1 and down <= 1:
+            break
+    else:
+        across, down = min(1, 4 / 3 * height / width), min(1, 4 / 3 * width / height)
+        left = top = 0.5
+    left, top = left * (1 - across), top * (1 - down)
+    return left, top, min(1, left + across), min(1, top + down)
