@@ -13,6 +13,7 @@ from ogl_ext.errors import InputError
 COMMANDS = {
     "search": "Train a supernet, select an architecture, retrain it and test it",
     "retrain": "Train one architecture from scratch and test it",
+    "describe": "Show the size of an architecture, and draw it",
     "info": "Show versions, the back ends built, and the one in use",
 }
 

@@ -1,5 +1,6 @@
 """What every search space provides, and the values that it works with."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, fields
@@ -84,10 +85,6 @@ class Space(ABC, Generic[A]):
         """The stand-alone network's cost without its auxiliary head; cheap after the first call."""
 
     @abstractmethod
-    def smallest(self, task: Task, size: Size, key: Callable[[Cost], float]) -> A:
-        """An architecture whose cost has the least `key`."""
-
-    @abstractmethod
     def encode(self, architecture: A) -> tuple[int, ...]:
         """The index of the option taken at each decision."""
 
@@ -103,9 +100,9 @@ class Space(ABC, Generic[A]):
     def from_json(self, value: Any) -> A:
         """The inverse of `to_json`. Raises `InputError` for anything else."""
 
-    @abstractmethod
     def to_text(self, architecture: A) -> str:
         """One line that `parse_architecture` reads back."""
+        return json.dumps(self.to_json(architecture), ensure_ascii=False)
 
     def default_size(self, task: Task) -> Size:
         """The published stand-alone size for images like the task's."""
@@ -122,6 +119,14 @@ class Space(ABC, Generic[A]):
         index = free[pick(len(free), generator)]
         count = len(self.decisions[index].options)
         choices[index] = (choices[index] + 1 + pick(count - 1, generator)) % count
+        return self.decode(choices)
+
+    def smallest(self, key: Callable[[A], Any]) -> A:
+        """The architecture with the least `key`, which is a cost that adds up over decisions."""
+        choices = [0] * len(self.decisions)
+        for index, (_, options) in enumerate(self.decisions):
+            variants = ([*choices[:index], i, *choices[index + 1 :]] for i in range(len(options)))
+            choices = min(variants, key=lambda variant: key(self.decode(variant)))
         return self.decode(choices)
 
     def derive(self, logits: Sequence[torch.Tensor]) -> A:

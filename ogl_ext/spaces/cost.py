@@ -1,11 +1,15 @@
 """Counting parameters and multiply-adds."""
 
+from collections import Counter
 from collections.abc import Iterable
+from contextlib import ExitStack
 from functools import lru_cache
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 
+from ogl_ext.errors import InputError
 from ogl_ext.spaces.base import Cost, Task
 from ogl_ext.spaces.operations import NONE, OPERATIONS
 
@@ -62,22 +66,26 @@ def operation_cost(name: str, channels: int, stride: int, output: Shape) -> Cost
         return block_cost(OPERATIONS[name](channels, stride, True), output)
 
 
-def measure(network: nn.Module, task: Task) -> Cost:
-    """The cost of any stand-alone CPU network, from running one image through it in eval mode."""
-    madds = 0
+def layer_madds(model: nn.Module, task: Task) -> Counter[nn.Module]:
+    """Each convolution's and linear layer's multiply-adds, from running a CPU model on one image.
+
+    The model is left in eval mode.
+    """
+    madds: Counter[nn.Module] = Counter()
 
     def count(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-        nonlocal madds
-        madds += output.numel() * layer.get_parameter("weight")[0].numel()
+        positions = inputs[0] if isinstance(layer, nn.ConvTranspose2d) else output
+        madds[layer] += positions.numel() * cast(Tensor, layer.weight)[0].numel()
 
-    counted = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.Linear)
-    hooks = [m.register_forward_hook(count) for m in network.modules() if isinstance(m, counted)]
-    training = network.training
-    try:
-        with torch.no_grad():
-            network.eval()(torch.zeros(1, task.channels, task.height, task.width))
-    finally:
-        network.train(training)
-        for hook in hooks:
-            hook.remove()
-    return Cost(count_params(network), madds)
+    counted = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose2d, nn.Linear)
+    with ExitStack() as hooks, torch.no_grad():
+        for layer in model.modules():
+            if isinstance(layer, counted):
+                hooks.enter_context(layer.register_forward_hook(count))
+        logits = model.eval()(torch.zeros(1, task.channels, task.height, task.width))
+    if logits.shape != (1, task.classes):
+        raise InputError(
+            f"The model gives the shape {tuple(logits.shape)} for one image."
+            f" Make it return logits of the shape (1, {task.classes})."
+        )
+    return madds

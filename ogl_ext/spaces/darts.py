@@ -46,7 +46,7 @@ class DartsSpace(CellSpace):
     def cost(self, architecture: Genotype, task: Task, size: Size) -> Cost:
         return darts_cost(architecture, task, size)
 
-    def smallest(self, task: Task, size: Size, key: Callable[[Cost], float]) -> Genotype:
+    def smallest(self, key: Callable[[Genotype], Any]) -> Genotype:
         graph = self.graph([[Edge("max_pool_3x3", 0), Edge("max_pool_3x3", 1)]] * self.nodes)
         return graph, graph
 

@@ -27,10 +27,7 @@ class Limits:
 
     def allows(self, architecture: Architecture) -> bool:
         """Whether the architecture meets every limit."""
-        if self.max_skips is not None and self.space.skips(architecture) > self.max_skips:
-            return False
-        limited = self.max_params is not None or self.max_madds is not None
-        if limited and self._load(self._cost(architecture)) > 1:
+        if self._load(architecture) > (0, 1):
             return False
         return self.accept is None or self.accept(architecture)
 
@@ -69,7 +66,7 @@ class Limits:
     def _walk(self, start: Architecture | None, generator: torch.Generator) -> Architecture | None:
         current = start
         if current is None:
-            current = self.space.smallest(self.task, self.size, self._load)
+            current = self.space.smallest(self._load)
             if not self.allows(current):
                 return None
         for _ in range(WALK):
@@ -82,11 +79,12 @@ class Limits:
         return self.space.cost(architecture, self.task, self.size)
 
     def _minimum(self, field: str) -> int:
-        smallest = self.space.smallest(self.task, self.size, lambda cost: getattr(cost, field))
+        smallest = self.space.smallest(lambda each: getattr(self._cost(each), field))
         return getattr(self._cost(smallest), field)
 
-    def _load(self, cost: Cost) -> float:
-        """The largest share of a limit that `cost` takes."""
-        pairs = zip(cost, (self.max_params, self.max_madds), strict=True)
+    def _load(self, architecture: Architecture) -> tuple[int, float]:
+        """The skip connections over their limit, and the largest share taken of a cost limit."""
+        excess = 0 if self.max_skips is None else self.space.skips(architecture) - self.max_skips
+        pairs = zip(self._cost(architecture), (self.max_params, self.max_madds), strict=True)
         shares = (used / max(limit, 0.5) for used, limit in pairs if limit is not None)
-        return max(shares, default=0.0)
+        return max(excess, 0), max(shares, default=0.0)

@@ -137,7 +137,7 @@ class Nb201Space(CellSpace):
         edges = (_edge_cost(task, size, edge.operation) for _, edge in architecture[0].edges())
         return total([_skeleton_cost(task, size.channels), *edges])
 
-    def smallest(self, task: Task, size: Size, key: Callable[[Cost], float]) -> Genotype:
+    def smallest(self, key: Callable[[Genotype], Any]) -> Genotype:
         return self.decode([self.operations.index("avg_pool_3x3")] * len(self.decisions))
 
     def to_json(self, architecture: Genotype) -> Any:

@@ -11,12 +11,16 @@ from typing import Any
 from ogl_ext.errors import InputError
 from ogl_ext.spaces.base import Architecture, Space
 from ogl_ext.spaces.genotypes import KINDS, MAX_NODES
+from ogl_ext.spaces.published import PUBLISHED
 from ogl_ext.spaces.table import SPACES, get_space
 
 FORMAT_VERSION = 1
 MAX_BYTES = 1_000_000
 FIELDS = ("normal", "normal_concat", "reduce", "reduce_concat")
-FORMS = "Give a run folder, a file, Genotype(...) text, JSON or a NAS-Bench-201 string."
+FORMS = (
+    "Give a run folder, a file, Genotype(...) text, JSON, a NAS-Bench-201 string,"
+    f" or one of {', '.join(PUBLISHED)}."
+)
 
 
 def read_architecture(source: str, space: Space | None = None) -> tuple[Space, Architecture]:
@@ -26,7 +30,7 @@ def read_architecture(source: str, space: Space | None = None) -> tuple[Space, A
         path = Path(source, "architecture.json")
     elif os.path.exists(source):  # noqa: PTH110
         path = Path(source)
-    elif not any(mark in source for mark in "|~({["):
+    elif source not in PUBLISHED and not any(mark in source for mark in "|~({["):
         raise InputError(f"{source[:200]!r} is not a file, a folder or an architecture. {FORMS}")
     else:
         return parse_architecture(source, space)
@@ -55,7 +59,8 @@ def parse_architecture(text: str, space: Space | None = None) -> tuple[Space, Ar
                 f"The architecture has format_version {brief(version)}, and this release reads up"
                 f" to {FORMAT_VERSION}. Upgrade ogl_ext."
             )
-        named, value = value.get("space"), value.get("architecture", value)
+        if "architecture" in value:
+            named, value = value.get("space"), value["architecture"]
     space = space or _infer_space(value, named)
     return space, space.from_json(value)
 
@@ -78,6 +83,8 @@ def _infer_space(value: Any, named: Any) -> Space:
 
 
 def _plain_value(text: str) -> Any:
+    if text in PUBLISHED:
+        return PUBLISHED[text]
     try:
         return json.loads(text)
     except (ValueError, RecursionError):

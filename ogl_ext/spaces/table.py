@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from ogl_ext.errors import InputError
 from ogl_ext.spaces.base import Space
+from ogl_ext.spaces.custom import import_space
 from ogl_ext.spaces.darts import DartsSpace
 from ogl_ext.spaces.nb201 import Nb201Space
 
@@ -14,7 +15,9 @@ SPACES: dict[str, Callable[[], Space]] = {
 
 
 def get_space(name: str) -> Space:
-    """The space that `--space` names."""
+    """The space that `--space` names. A name of the form module:factory runs that module's code."""
     if name in SPACES:
         return SPACES[name]()
+    if ":" in name:
+        return import_space(name)
     raise InputError(f"--space {name!r} is unknown. Use {', '.join(SPACES)} or module:factory.")

@@ -1,0 +1,69 @@
+"""`ogl describe`: an architecture's size and its drawing."""
+
+import argparse
+import json
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from ogl_ext.errors import InputError
+from ogl_ext.spaces import Size, Task, draw_svg, draw_text, get_space, read_architecture
+from ogl_ext.workflows.display import Display
+
+CIFAR10 = Task(classes=10, channels=3, height=32, width=32)
+LIMIT = 100_000
+
+
+def _count(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,9}", text) or not 1 <= int(text) <= LIMIT:
+        raise argparse.ArgumentTypeError(f"give a whole number from 1 to {LIMIT}, not {text!r}")
+    return int(text)
+
+
+def _shape(text: str) -> dict[str, int]:
+    height, cross, width = text.lower().replace("×", "x").partition("x")
+    return {"height": _count(height), "width": _count(width if cross else height)}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("architecture", metavar="ARCH", help="a run folder, a file, text, or a published name")
+    add("--space", help="needed only for a space of your own, as module:factory")
+    add("--cells", type=_count, help="default: the run's, or the space's published number")
+    add("--channels", type=_count, help="default: the run's, or the space's published number")
+    add("--classes", type=_count, help="default: the run's, or 10")
+    add("--image-size", type=_shape, help="N or HxW; default: the run's, or 32")
+    add("--image-channels", type=_count, help="default: the run's, or 3")
+    add("--svg", type=Path, metavar="FILE", help="also write the drawing to this file")
+    add("--json", action="store_true", help='print only {"params": ..., "madds": ...}')
+
+
+def run(args: argparse.Namespace) -> None:
+    space, architecture = read_architecture(args.architecture, args.space and get_space(args.space))
+    task = Task(args.classes or CIFAR10.classes, args.image_channels or CIFAR10.channels, 32, 32)
+    task = replace(task, **(args.image_size or {}))
+    size = space.default_size(task)
+    size = Size(args.cells or size.cells, args.channels or size.channels)
+    cost = space.cost(architecture, task, size)
+    if args.svg:
+        try:
+            args.svg.write_text(draw_svg(space, architecture) + "\n", encoding="utf-8")
+        except OSError as error:
+            raise InputError(f"--svg {args.svg}: {error.strerror}. Give another path.") from None
+    if args.json:
+        print(json.dumps(cost._asdict()))
+        return
+    cut_off = cost.params - space.live_params(architecture, task, size)
+    display = Display()
+    display.line(draw_text(space, architecture) + "\n")
+    display.table(
+        f"Stand-alone network in the {space.name} space",
+        {
+            "Size": f"--cells {size.cells} --channels {size.channels}",
+            "Images": f"{task.channels}×{task.height}×{task.width}, {task.classes} classes",
+            "Parameters": f"{cost.params:,}" + f" ({cut_off:,} cut off)" * (cut_off > 0),
+            "Multiply-adds": f"{cost.madds:,}",
+        },
+    )
+    if warning := space.collapse_warning(architecture):
+        display.warn(warning)
