@@ -7,6 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ogl_ext.layers import function
+from ogl_ext.layers.graph import NO_TENSOR, Builder, Graph, Path, Unit, is_plain
+
 
 class Branch(NamedTuple):
     """One summand of a node: `operation(states[source]) * scale`."""
@@ -25,6 +28,10 @@ class Cell(nn.Module):
         self, inputs: Sequence[Tensor], nodes: Sequence[Sequence[Branch]], outputs: Sequence[int]
     ) -> Tensor:
         """Append each node's sum to `inputs`, and concatenate the states named by `outputs`."""
+        if self.native and function.applies(inputs):
+            output = _run_cell(inputs, nodes, outputs)
+            if output is not None:
+                return output
         states = list(inputs)
         for branches in nodes:
             terms = []
@@ -38,9 +45,24 @@ class Cell(nn.Module):
 
 
 class Chain(nn.Sequential):
-    """An `nn.Sequential` of ReLU, convolution, pooling and batch-norm layers."""
+    """An `nn.Sequential` whose runs of ReLU, convolution, pooling and batch norm are fused."""
 
     native = True
+
+    def forward(self, x: Tensor) -> Tensor:
+        layers = list(self)
+        while layers:
+            output, covered = None, 1
+            if self.native and function.applies([x]):
+                builder = Builder([x])
+                units, covered = builder.leading_units(layers)
+                output = _run_units(builder, units) if units else None
+            if output is None:
+                x, covered = layers[0](x), 1
+            else:
+                x = output
+            del layers[:covered]
+        return x
 
 
 class Zero(nn.Module):
@@ -67,10 +89,55 @@ class FactorizedReduce(nn.Module):
         self.norm = nn.BatchNorm2d(out_channels, affine=affine)
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.native and function.applies([x]):
+            builder = Builder([x])
+            unit = builder.factorized(self.even, self.odd, self.norm)
+            output = _run_units(builder, (unit,)) if unit else None
+            if output is not None:
+                return output
         x = functional.relu(x)
         # The padding keeps both halves the same size on odd maps.
         shifted = functional.pad(x, (0, 1, 0, 1))[:, :, 1:, 1:]
         return self.norm(torch.cat([self.even(x), self.odd(shifted)], dim=1))
+
+
+def _run_units(builder: Builder, units: tuple[Unit, ...]) -> Tensor | None:
+    return function.run(Graph(1, ((Path(0, NO_TENSOR, 0, units),),), (1,)), builder.tensors)
+
+
+def _describe(builder: Builder, branch: Branch) -> Path | None:
+    source, operation, scale = branch
+    units: tuple[Unit, ...] = ()
+    if scale is not None and not isinstance(scale, Tensor):
+        return None
+    if is_plain(operation, Zero):
+        learned = scale is not None and scale.requires_grad
+        return None if learned else Path(source, NO_TENSOR, operation.stride, ())
+    if is_plain(operation, Chain) and operation.native:
+        units, covered = builder.leading_units(list(operation))
+        if covered < len(operation):
+            return None
+    elif is_plain(operation, FactorizedReduce) and operation.native:
+        unit = builder.factorized(operation.even, operation.odd, operation.norm)
+        if unit is None:
+            return None
+        units = (unit,)
+    elif not is_plain(operation, nn.Identity):
+        return None
+    return Path(source, builder.index(scale), 0, units)
+
+
+def _run_cell(
+    inputs: Sequence[Tensor], nodes: Sequence[Sequence[Branch]], outputs: Sequence[int]
+) -> Tensor | None:
+    builder = Builder(inputs)
+    described = []
+    for branches in nodes:
+        paths = tuple(path for branch in branches if (path := _describe(builder, branch)))
+        if len(paths) < len(branches):
+            return None
+        described.append(paths)
+    return function.run(Graph(len(inputs), tuple(described), tuple(outputs)), builder.tensors)
 
 
 def set_backend(model: nn.Module, backend: str) -> None:

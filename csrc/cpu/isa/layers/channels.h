@@ -1,0 +1,92 @@
+// Walks channels a vector at a time, and splits a batch between threads.
+#pragma once
+
+#include <algorithm>
+#include <type_traits>
+
+#include "cpu/isa/simd.h"
+#include "layers/kernels.h"
+
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
+#define OGL_UNROLL _Pragma("GCC unroll 32")
+
+namespace ogl::cpu::OGL_ISA {
+
+template <int kValue>
+using Constant = std::integral_constant<int, kValue>;
+
+constexpr int whole_vectors(int channels) { return (channels + kLanes - 1) / kLanes * kLanes; }
+
+struct AllLanes {
+  Floats read(const float* from) const { return load(from); }
+  void write(float* to, Floats value) const { store(to, value); }
+};
+
+// The last few channels of a pixel. The other lanes read as zero.
+struct FirstLanes {
+  int count;
+
+  Floats read(const float* from) const {
+#ifdef __AVX2__
+    const __m256i lanes = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
+    return _mm256_maskload_ps(from, _mm256_cmpgt_epi32(_mm256_set1_epi32(count), lanes));
+#else
+    return Floats{from[0], count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, 0};
+#endif
+  }
+
+  // Masked stores are slow on AMD processors.
+  void write(float* to, Floats value) const {
+#ifdef __AVX2__
+    __m128 rest = _mm256_castps256_ps128(value);
+    if (count & 4) {
+      _mm_storeu_ps(to, rest);
+      rest = _mm256_extractf128_ps(value, 1);
+      to += 4;
+    }
+#else
+    const Floats rest = value;
+#endif
+    if (count & 3) to[0] = rest[0];
+    if (count & 2) to[1] = rest[1];
+    if ((count & 3) == 3) to[2] = rest[2];
+  }
+};
+
+// Starts to load what lies `floats` further on, which need not exist.
+inline void prefetch(const float* from, int64_t floats) {
+  const auto address = reinterpret_cast<uintptr_t>(from) + floats * sizeof(float);
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+}
+
+// Calls `visit(first channel, lanes)` for each vector of channels.
+template <typename Visit>
+inline void for_channels(int channels, Visit visit) {
+  int channel = 0;
+  for (; channel + kLanes <= channels; channel += kLanes) visit(channel, AllLanes{});
+  if (channel < channels) visit(channel, FirstLanes{channels - channel});
+}
+
+// Calls `visit(std::true_type or std::false_type)`, to keep a test out of an inner loop.
+template <typename Visit>
+inline void with_flag(bool flag, Visit visit) {
+  flag ? visit(std::true_type{}) : visit(std::false_type{});
+}
+
+inline int count_parts(int64_t batch, int threads) {
+  return static_cast<int>(std::clamp<int64_t>(batch, 1, std::max(threads, 1)));
+}
+
+// Calls `visit(part, first image, end image)`. The split is fixed, so sums repeat exactly.
+template <typename Visit>
+inline void for_parts(int64_t batch, int parts, Visit visit) {
+#pragma omp parallel for num_threads(parts) schedule(static, 1) if (parts > 1)
+  for (int part = 0; part < parts; ++part) {
+    visit(part, batch * part / parts, batch * (part + 1) / parts);
+  }
+}
+
+}  // namespace ogl::cpu::OGL_ISA

@@ -1,0 +1,73 @@
+// The sum at a node, and the two sums that batch norm's backward pass needs.
+#include "cpu/isa/layers/channels.h"
+
+namespace ogl::cpu::OGL_ISA {
+namespace {
+
+// Calls `visit(image, first pixel, pixels)` for pieces that fit the first-level cache.
+template <typename Visit>
+void for_pieces(const layers::Map& map, int threads, Visit visit) {
+  const int64_t pixels = map.pixels(), piece = std::max(1024 / map.channels, 16);
+  for_parts(map.batch, count_parts(map.batch, threads), [&](int, int64_t image, int64_t end) {
+    for (; image < end; ++image) {
+      for (int64_t first = 0; first < pixels; first += piece) {
+        visit(image, first, std::min(piece, pixels - first));
+      }
+    }
+  });
+}
+
+}  // namespace
+
+void sum_terms(const layers::Term* terms, int count, const layers::Map& output, int threads) {
+  for_pieces(output, threads, [&](int64_t image, int64_t first, int64_t pixels) {
+    for (int64_t p = 0; p < pixels && count == 0; ++p) {
+      std::fill_n(output.at(image, first + p), output.channels, 0.f);
+    }
+    for (int index = 0; index < count; ++index) {
+      const layers::Term& term = terms[index];
+      const float factor = term.sample_scale ? term.sample_scale[image] : 1.f;
+      const int64_t pitch = term.map.pitch, output_pitch = output.pitch;
+      with_flag(index > 0, [&](auto add) {
+        for_channels(output.channels, [&](int channel, auto lanes) {
+          const Floats scale = load(term.scale + channel) * factor;
+          const Floats shift = load(term.shift + channel) * factor;
+          const float* from = term.map.at(image, first) + channel;
+          float* to = output.at(image, first) + channel;
+          for (int64_t p = 0; p < pixels; ++p, from += pitch, to += output_pitch) {
+            prefetch(from, pixels * pitch);
+            if (!add) prefetch(to, pixels * output_pitch);
+            const Floats value = lanes.read(from) * scale + shift;
+            lanes.write(to, add ? lanes.read(to) + value : value);
+          }
+        });
+      });
+    }
+  });
+}
+
+void gradient_sums(const layers::Map& gradient, const layers::Map& value, const float* mean,
+                   float* sums, int threads) {
+  const int stride = layers::padded(value.channels);
+  const int64_t pitch = value.pitch, gradient_pitch = gradient.pitch;
+  for_pieces(value, threads, [&](int64_t image, int64_t first, int64_t pixels) {
+    for_channels(value.channels, [&](int channel, auto lanes) {
+      const Floats centre = load(mean + channel);
+      const float* upstream = gradient.at(image, first) + channel;
+      const float* from = value.at(image, first) + channel;
+      Floats sum = {}, product = {};
+      for (int64_t p = 0; p < pixels; ++p, upstream += gradient_pitch, from += pitch) {
+        prefetch(upstream, pixels * gradient_pitch);
+        prefetch(from, pixels * pitch);
+        const Floats factor = lanes.read(upstream);
+        sum += factor;
+        product += factor * (lanes.read(from) - centre);
+      }
+      float* to = sums + image * 2 * stride + channel;
+      store(to, first ? load(to) + sum : sum);
+      store(to + stride, first ? load(to + stride) + product : product);
+    });
+  });
+}
+
+}  // namespace ogl::cpu::OGL_ISA

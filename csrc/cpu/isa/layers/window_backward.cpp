@@ -1,0 +1,183 @@
+// The backward pass of window_forward and of the batch norm after it, in one pass over memory.
+// The depthwise result is computed again, which is faster than storing it and reading it back.
+#include "cpu/isa/layers/sweep.h"
+
+namespace ogl::cpu::OGL_ISA {
+namespace {
+
+using layers::WindowGradients;
+
+void load_output_gradient(const Sweep& sweep, const WindowGradients& gradients, int64_t image,
+                          int64_t first, int count, float* chunk) {
+  const int64_t step = sweep.out_lanes, pitch = sweep.out.pitch;
+  const int64_t upstream_pitch = gradients.upstream.pitch;
+  const float sample_scale = gradients.sample_scale ? gradients.sample_scale[image] : 1.f;
+  for_channels(sweep.out.channels, [&](int channel, auto lanes) {
+    const Floats gain = load(gradients.gain + channel) * sample_scale;
+    const Floats slope = load(gradients.slope + channel), mean = load(gradients.mean + channel);
+    const Floats offset = load(gradients.offset + channel);
+    const float* upstream = gradients.upstream.at(image, first) + channel;
+    const float* out = sweep.out.at(image, first) + channel;
+    float* to = chunk + channel;
+    for (int p = 0; p < count; ++p, upstream += upstream_pitch, out += pitch, to += step) {
+      prefetch(upstream, count * upstream_pitch);
+      prefetch(out, count * pitch);
+      store(to, gain * lanes.read(upstream) + (slope * (lanes.read(out) - mean) + offset));
+    }
+  });
+}
+
+// Writes a finished row of the input's gradient through the ReLU, and clears it for the next row.
+void retire_row(const Sweep& sweep, const WindowGradients& gradients, int64_t image, int row,
+                const float* ring, float* ring_gradient) {
+  const int64_t width = sweep.in.width, first = row * width, step = sweep.pixel_stride;
+  const int64_t pitch = gradients.input.pitch, base_pitch = gradients.base.pitch;
+  const int64_t ahead = width * sweep.chunk_rows * sweep.window.stride;
+  const int64_t start = sweep.row_offset(row);
+  const Floats floor = broadcast(sweep.window.relu ? 0.f : std::numeric_limits<float>::quiet_NaN());
+  with_flag(gradients.base.data != nullptr, [&](auto has_base) {
+    for_channels(sweep.in.channels, [&](int channel, auto lanes) {
+      const float* in = ring + start + sweep.column_start(channel);
+      float* from = ring_gradient + start + sweep.column_start(channel);
+      float* to = gradients.input.at(image, first) + channel;
+      const float* base = has_base ? gradients.base.at(image, first) + channel : nullptr;
+      for (int64_t x = 0; x < width; ++x, in += step, from += step, to += pitch) {
+        Floats value = load(in) <= floor ? Floats{} : load(from);
+        store(from, Floats{});
+        prefetch(to, ahead * pitch);
+        if constexpr (has_base) {
+          prefetch(base, ahead * base_pitch);
+          value += lanes.read(base);
+          base += base_pitch;
+        }
+        lanes.write(to, value);
+      }
+    });
+  });
+}
+
+// One thread's memory.
+struct Workspace {
+  float *ring_gradient, *matrix_gradient, *depthwise_gradient;  // these start at zero
+  float *ring, *filtered, *filtered_gradient, *output_gradient;
+  int64_t size = 0;
+
+  Workspace(const Sweep& sweep, float* memory) {
+    const auto take = [&](int64_t floats) {
+      size += floats;
+      return memory ? memory + size - floats : nullptr;
+    };
+    ring_gradient = take(sweep.ring_size);
+    matrix_gradient = take(sweep.matrix_size);
+    depthwise_gradient = take(sweep.depthwise_size);
+    ring = take(sweep.ring_size);
+    filtered = take(int64_t{sweep.chunk_pixels} * sweep.in_lanes);
+    filtered_gradient = take(int64_t{sweep.chunk_pixels} * sweep.in_lanes);
+    output_gradient = take(int64_t{sweep.chunk_pixels} * sweep.out_lanes + kGap);
+  }
+};
+
+// Takes the output gradient of rows [first, end) back to the weights and the ring.
+void backward_chunk(const Sweep& sweep, const Workspace& work, const float* transposed,
+                    bool to_input, int64_t image, int first, int end) {
+  const layers::Window& window = sweep.window;
+  const int count = (end - first) * sweep.out.width;
+  const int inputs = sweep.in.channels, outputs = sweep.out.channels;
+  const Pixels output_gradient = sweep.output_chunk(work.output_gradient);
+  if (window.is_dense()) {
+    add_matrix_gradient(sweep.patches(work.ring, first), count, window.taps(), inputs,
+                        work.output_gradient, outputs, work.matrix_gradient);
+    Pixels to = sweep.patches(work.ring_gradient, first);
+    for (int tap = 0; tap < window.taps() && to_input; ++tap, to.offsets += to.tap_stride) {
+      multiply<true>(output_gradient, count, 1, outputs,
+                     transposed + int64_t{tap} * outputs * sweep.in_lanes, inputs, to);
+    }
+    return;
+  }
+  const int64_t row_size = int64_t{sweep.out.width} * sweep.in_lanes;
+  const float* gradient = work.output_gradient;
+  if (window.has_matrix()) {
+    for (int row = first; row < end; ++row) {
+      depthwise_forward(sweep, row, work.ring, work.filtered + (row - first) * row_size);
+    }
+    add_matrix_gradient(sweep.input_chunk(work.filtered), count, 1, inputs, work.output_gradient,
+                        outputs, work.matrix_gradient);
+    multiply<false>(output_gradient, count, 1, outputs, transposed, inputs,
+                    sweep.input_chunk(work.filtered_gradient));
+    gradient = work.filtered_gradient;
+  }
+  for (int row = first; row < end; ++row, gradient += row_size) {
+    if (window.has_depthwise()) {
+      depthwise_backward(sweep, row, work.ring, gradient, work.ring_gradient,
+                         work.depthwise_gradient);
+    } else {
+      pool_backward(sweep, image, row, work.ring, gradient, work.ring_gradient);
+    }
+  }
+}
+
+void backward_image(const Sweep& sweep, const WindowGradients& gradients, const Workspace& work,
+                    const float* transposed, int64_t image) {
+  const layers::Map &in = sweep.in, &out = sweep.out;
+  const bool to_input = gradients.input.data != nullptr;
+  int staged = 0, retired = 0;
+  const auto retire_below = [&](int end) {
+    for (; retired < end && to_input; ++retired) {
+      retire_row(sweep, gradients, image, retired, work.ring, work.ring_gradient);
+    }
+  };
+  for (int first = 0; first < out.height; first += sweep.chunk_rows) {
+    const int end = std::min(first + sweep.chunk_rows, out.height);
+    for (; staged < sweep.rows_needed(end); ++staged) {
+      retire_below(staged - sweep.ring_rows + 1);
+      sweep.stage_row(image, staged, work.ring);
+    }
+    load_output_gradient(sweep, gradients, image, int64_t{first} * out.width,
+                         (end - first) * out.width, work.output_gradient);
+    backward_chunk(sweep, work, transposed, to_input, image, first, end);
+  }
+  retire_below(in.height);  // rows that no window reads find their place already cleared
+}
+
+}  // namespace
+
+void window_backward(const layers::WindowPass& pass, const WindowGradients& gradients,
+                     int threads) {
+  const Sweep sweep(pass);
+  const int inputs = sweep.in.channels, outputs = sweep.out.channels;
+
+  // Per tap, a matrix from output channels to input channels.
+  const int taps = pass.window.has_matrix() ? pass.window.taps() : 0;
+  const int64_t tap_size = int64_t{outputs} * sweep.in_lanes;
+  const layers::Buffer transposed(taps * tap_size);
+  std::fill_n(transposed.data(), taps * tap_size, 0.f);
+  for (int64_t tap = 0; tap < taps; ++tap) {
+    for_packed(outputs, inputs, [&](int64_t row, int column, int64_t index) {
+      transposed.data()[tap * tap_size + index] = pass.matrix[(row * taps + tap) * inputs + column];
+    });
+  }
+
+  const int parts = count_parts(sweep.in.batch, threads);
+  const int64_t part_size = Workspace(sweep, nullptr).size;
+  const layers::Buffer memory(parts * part_size);
+  for_parts(sweep.in.batch, parts, [&](int part, int64_t first_image, int64_t end_image) {
+    const Workspace work(sweep, memory.data() + part * part_size);
+    std::fill(work.ring_gradient, work.ring, 0.f);
+    sweep.clear_ring(work.ring);
+    for (int64_t image = first_image; image < end_image; ++image) {
+      backward_image(sweep, gradients, work, transposed.data(), image);
+    }
+  });
+
+  const Workspace total(sweep, memory.data());
+  for (int part = 1; part < parts; ++part) {
+    for (float* sum = total.matrix_gradient; sum < total.ring; ++sum) *sum += sum[part * part_size];
+  }
+  for_packed(sweep.matrix_rows, outputs, [&](int64_t row, int column, int64_t index) {
+    gradients.matrix[column * sweep.matrix_rows + row] = total.matrix_gradient[index];
+  });
+  sweep.for_depthwise(
+      [&](int64_t to, int64_t from) { gradients.depthwise[to] = total.depthwise_gradient[from]; });
+}
+
+}  // namespace ogl::cpu::OGL_ISA

@@ -1,0 +1,95 @@
+// The raw-pointer kernels behind the native layers. Their callers check every size.
+#pragma once
+
+#include <cstdint>
+
+#include "cpu/dispatch.h"
+
+namespace ogl::layers {
+
+// Per-channel arrays are this long and end in zeros, so that kernels read whole vectors.
+constexpr int padded(int channels) { return (channels + 7) / 8 * 8; }
+
+// A batch of channels-last images. `pitch` exceeds `channels` in a slice of a concatenation.
+struct Map {
+  float* data = nullptr;
+  int64_t batch = 0;
+  int height = 0, width = 0, channels = 0;
+  int64_t pitch = 0;
+
+  int64_t pixels() const { return int64_t{height} * width; }
+  float* at(int64_t image, int64_t pixel) const {
+    return data + (image * pixels() + pixel) * pitch;
+  }
+};
+
+// Stands for `sample_scale[n] * (scale[c] * map + shift[c])`. Batch norm reaches its consumers in
+// this form, so that normalised activations are never written out.
+struct Term {
+  Map map;
+  const float* scale = nullptr;
+  const float* shift = nullptr;
+  const float* sample_scale = nullptr;  // optional
+};
+
+enum class Kind {
+  kDense,       // an ordinary convolution
+  kFactorized,  // a dense 2×2 window of stride 2 that reads its diagonal only
+  kDepthwise,
+  kSeparable,  // depthwise, then 1×1
+  kMaxPool,
+  kAveragePool,  // padding does not count
+};
+
+// An optional ReLU, then a square sliding window.
+struct Window {
+  Kind kind;
+  bool relu;
+  int kernel, stride, dilation, padding;
+
+  int span() const { return (kernel - 1) * dilation + 1; }
+  bool is_dense() const { return kind == Kind::kDense || kind == Kind::kFactorized; }
+  bool has_depthwise() const { return kind == Kind::kDepthwise || kind == Kind::kSeparable; }
+  bool has_matrix() const { return is_dense() || kind == Kind::kSeparable; }
+  // Positions per input channel in the matrix.
+  int taps() const {
+    return kind == Kind::kDense ? kernel * kernel : kind == Kind::kFactorized ? 2 : 1;
+  }
+};
+
+struct WindowPass {
+  Window window;
+  Term input;
+  Map output;
+  const float* depthwise;  // [channel][ky][kx]
+  const float* matrix;     // [output channel][tap][input channel]
+};
+
+// The gradient at the window's output y is
+// `sample_scale[n] * gain[c] * upstream + slope[c] * (y - mean[c]) + offset[c]`,
+// which is batch norm's backward pass.
+struct WindowGradients {
+  Map upstream;
+  const float *sample_scale, *gain, *slope, *mean, *offset;
+  Map input;  // written unless its data is null
+  Map base;   // added to `input` unless its data is null; it may be the same memory
+  float *depthwise, *matrix;
+};
+
+}  // namespace ogl::layers
+
+namespace ogl::cpu {
+
+OGL_DECLARE_PER_ISA(
+    // `moments`, if given, is [image][3][padded channel]: a pivot, then the sums of the output's
+    // distances from it and of their squares.
+    void window_forward(const layers::WindowPass& pass, float* moments, int threads);
+    void window_backward(const layers::WindowPass& pass, const layers::WindowGradients& gradients,
+                         int threads);
+    // No term may be `output` itself, except the first.
+    void sum_terms(const layers::Term* terms, int count, const layers::Map& output, int threads);
+    // `sums` is [image][2][padded channel]: of `gradient`, and of `gradient * (value - mean)`.
+    void gradient_sums(const layers::Map& gradient, const layers::Map& value, const float* mean,
+                       float* sums, int threads);)
+
+}  // namespace ogl::cpu
