@@ -1,3 +1,26 @@
 """One-shot architecture search with orthogonal gradient learning."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ogl_ext.optim import GradientSpace, OrthogonalSGD
+
 __version__ = "0.1.0"
+__all__ = ["GradientSpace", "OrthogonalSGD"]
+
+# Imported at first use, so that `ogl --help` does not wait for torch.
+_HOMES = {
+    "GradientSpace": "ogl_ext.optim",
+    "OrthogonalSGD": "ogl_ext.optim",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted([*globals(), *_HOMES])

@@ -1,0 +1,114 @@
+"""The memory of a gradient space, which every back end shares. docs/kernels.md describes it."""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+# These three are also in csrc/ogl/descriptors.h.
+MAX_RANK = 256
+PANEL = 32
+RANK_TOLERANCE = 2e-6
+
+
+class SlotShape(NamedTuple):
+    size: int
+    limit: int  # directions that are projected out, at most
+    capacity: int  # directions that are tracked, at most
+
+    @classmethod
+    def of(cls, size: int, rank: int) -> "SlotShape":
+        limit = min(rank, size // 2)
+        # A streaming SVD that keeps only a few directions discards some that would have grown
+        # into the best ones. Spare directions give them time; from rank 16 none are needed.
+        spare = max(0, 17 - limit) // 2 if limit else 0
+        return cls(size, limit, min(limit + spare, size))
+
+    @property
+    def panels(self) -> int:
+        return -(-self.size // PANEL)
+
+    @property
+    def row_floats(self) -> int:
+        return self.panels * self.capacity * PANEL
+
+    @property
+    def spectrum_doubles(self) -> int:
+        return self.capacity * (self.capacity + 1)
+
+
+def basis_bytes(sizes: Sequence[int], rank: int) -> int:
+    """The fixed memory of a gradient space with these slot sizes."""
+    shapes = (SlotShape.of(size, rank) for size in sizes)
+    return sum(4 * shape.row_floats + 8 * shape.spectrum_doubles + 12 for shape in shapes)
+
+
+class Bases:
+    """Per slot: orthonormal rows B, and a small rotation R such that RB are singular vectors."""
+
+    def __init__(self, sizes: Sequence[int], rank: int, device: torch.device) -> None:
+        self.rank = rank
+        self.shapes = [SlotShape.of(size, rank) for size in sizes]
+        self._row_starts = [0, *itertools.accumulate(s.row_floats for s in self.shapes)]
+        self._spectrum_starts = [0, *itertools.accumulate(s.spectrum_doubles for s in self.shapes)]
+        if device.type == "mps":  # it has no float64
+            device = torch.device("cpu")
+        self.rows = torch.zeros(self._row_starts[-1], dtype=torch.float32, device=device)
+        self.spectra = torch.zeros(self._spectrum_starts[-1], dtype=torch.float64, device=device)
+        # Per slot: rows tracked, directions in effect, and the position in the repair cycle.
+        self.counts = torch.zeros(len(sizes), 3, dtype=torch.int32, device=device)
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {"rows": self.rows, "spectra": self.spectra, "counts": self.counts}
+
+    def copy_from(self, other: "Bases") -> None:
+        """Take the slots of `other`, which are the first ones here."""
+        for mine, theirs in zip(self.tensors().values(), other.tensors().values(), strict=True):
+            mine[: len(theirs)].copy_(theirs)
+
+    def tracked(self, slot: int) -> int:
+        return int(self.counts[slot, 0])
+
+    def in_effect(self, slot: int) -> int:
+        return int(self.counts[slot, 1])
+
+    def energies(self, slot: int, count: int) -> Tensor:
+        """The `count` largest squared singular values, in float64."""
+        return self._spectrum(slot)[0, :count]
+
+    def directions(self, slot: int, count: int, dtype: torch.dtype = torch.float64) -> Tensor:
+        """The `count` leading singular vectors, as the rows of a new matrix."""
+        shape, tracked = self.shapes[slot], self.tracked(slot)
+        rotation = self._spectrum(slot)[1 : 1 + count, :tracked]
+        panels = self._panels(slot)[:, :tracked]
+        result = self.rows.new_empty((count, shape.size), dtype=dtype)
+        # Piece by piece, so that a huge slot is never held in float64 as a whole.
+        for first in range(0, shape.panels, 4096):
+            rows = panels[first : first + 4096].transpose(0, 1).double().flatten(1)
+            target = result[:, first * PANEL : (first + 4096) * PANEL]
+            target.copy_((rotation @ rows)[:, : target.shape[1]])
+        return result
+
+    def store(self, slot: int, directions: Tensor, energies: Tensor) -> None:
+        """Replace a slot by these singular vectors and squared singular values."""
+        shape, count = self.shapes[slot], len(energies)
+        padded = torch.nn.functional.pad(directions, (0, -shape.size % PANEL))
+        self._panels(slot)[:, :count] = padded.view(count, shape.panels, PANEL).transpose(0, 1)
+        spectrum = self._spectrum(slot)
+        spectrum[0, :count] = energies
+        spectrum[1:].zero_().diagonal()[:count] = 1
+        significant = (energies > RANK_TOLERANCE**2 * energies[0]).sum()
+        self.counts[slot, 0] = count
+        self.counts[slot, 1] = significant.clamp(max=shape.limit)
+
+    def _panels(self, slot: int) -> Tensor:
+        shape = self.shapes[slot]
+        rows = self.rows[self._row_starts[slot] : self._row_starts[slot + 1]]
+        return rows.view(shape.panels, shape.capacity, PANEL)
+
+    def _spectrum(self, slot: int) -> Tensor:
+        capacity = self.shapes[slot].capacity
+        spectrum = self.spectra[self._spectrum_starts[slot] : self._spectrum_starts[slot + 1]]
+        return spectrum.view(capacity + 1, capacity)

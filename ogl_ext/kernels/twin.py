@@ -1,0 +1,214 @@
+"""The kernels in plain torch: the same interface and memory, computed directly in float64."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ogl_ext.kernels.bases import RANK_TOLERANCE, Bases
+
+# These three are also in csrc/ogl/recipe.h.
+_SMALLEST_NORM = 1e-30
+_LARGEST_NORM = 1e36
+_RESIDUAL_FLOOR = 1e-6
+
+Vectors = Sequence[Tensor | None]
+
+
+class Member(NamedTuple):
+    """A parameter, its optimizer state (which holds `momentum_buffer`) and its group's index."""
+
+    parameter: Tensor
+    state: dict[str, Any]
+    group: int
+
+
+class Settings(NamedTuple):
+    """One parameter group's values for this step."""
+
+    lr: float | Tensor
+    momentum: float
+    weight_decay: float
+    nesterov: bool
+
+
+def learn(bases: Bases, slot: int, vector: Tensor) -> None:
+    """Add one vector to a slot's streaming SVD."""
+    vector = vector.to(bases.rows.device).double()
+    norm = vector.norm()
+    if not bases.shapes[slot].capacity or not _SMALLEST_NORM < norm < _LARGEST_NORM:
+        return
+    tracked = bases.tracked(slot)
+    rows = bases.directions(slot, tracked)
+    rows = 1.5 * rows - 0.5 * (rows @ rows.T) @ rows  # undoes the rounding to float32
+    inside = rows @ vector
+    residual = _outside(rows, vector)
+    energies = bases.energies(slot, tracked)
+    length = residual.norm()
+    if length > _RESIDUAL_FLOOR * norm:
+        rows = torch.cat([rows, (residual / length)[None]])
+        inside = torch.cat([inside, length[None]])
+        energies = torch.cat([energies, energies.new_zeros(1)])
+    values, vectors = torch.linalg.eigh(energies.diag() + inside.outer(inside))
+    kept = bases.shapes[slot].capacity
+    bases.store(slot, vectors.T.flip(0)[:kept] @ rows, values.flip(0)[:kept].clamp(min=0))
+
+
+def projected(bases: Bases, slot: int, vector: Tensor, columns: Tensor | None = None) -> Tensor:
+    """`vector` without its part inside the basis. It covers only `columns`, if they are given."""
+    rows = bases.directions(slot, bases.in_effect(slot))
+    if not len(rows) or not vector.isfinite().all():
+        return vector
+    if columns is not None:
+        _, values, rows = torch.linalg.svd(rows[:, columns.to(rows.device)], full_matrices=False)
+        rows = rows[values > RANK_TOLERANCE]
+    return _outside(rows, vector.to(rows.device).double()).float().to(vector.device)
+
+
+def _outside(rows: Tensor, vector: Tensor) -> Tensor:
+    for _ in range(2):  # the second round removes what rounding left of the first
+        vector = vector - (rows @ vector) @ rows
+    return vector
+
+
+def assign(target: Tensor, value: Tensor, skip: Tensor | None) -> None:
+    """Copy `value` into `target` unless the device flag `skip` is set, without reading the flag."""
+    target.copy_(value if skip is None else torch.where(skip, target, value))
+
+
+def unscaled_gradient(parameter: Tensor, grad_scale: Tensor | None) -> Tensor:
+    gradient = parameter.grad
+    assert gradient is not None
+    if gradient.layout != torch.strided:
+        raise ValueError(f"a gradient must be a dense tensor, not {gradient.layout}")
+    if gradient.dtype != torch.float32:
+        raise TypeError(f"a gradient must be float32, not {gradient.dtype}")
+    return gradient if grad_scale is None else gradient / grad_scale
+
+
+def sgd_update(member: Member, settings: Settings, gradient: Tensor, skip: Tensor | None) -> Tensor:
+    """Advance the momentum, and return what plain SGD would subtract from the weights."""
+    direction = gradient
+    if settings.weight_decay:
+        direction = direction.add(member.parameter, alpha=settings.weight_decay)
+    if settings.momentum:
+        buffer = member.state["momentum_buffer"]
+        velocity = direction.add(buffer, alpha=settings.momentum)
+        assign(buffer, velocity, skip)
+        nesterov = settings.nesterov
+        direction = direction.add(velocity, alpha=settings.momentum) if nesterov else velocity
+    return direction * settings.lr
+
+
+class TwinSpacePlan:
+    """Updates and projections of free-standing vectors."""
+
+    def __init__(self, bases: Bases, device: torch.device) -> None:
+        self._bases = bases
+        self._device = device
+
+    @torch.no_grad()
+    def update(self, vectors: Vectors) -> None:
+        for slot, vector in self._active(vectors):
+            learn(self._bases, slot, vector)
+
+    @torch.no_grad()
+    def project(self, vectors: Vectors) -> None:
+        for slot, vector in self._active(vectors):
+            vector.copy_(projected(self._bases, slot, vector))
+
+    def _active(self, vectors: Vectors) -> list[tuple[int, Tensor]]:
+        shapes = self._bases.shapes
+        if len(vectors) != len(shapes):
+            raise ValueError(f"expected {len(shapes)} vectors, one per slot, not {len(vectors)}")
+        active = [(slot, vector) for slot, vector in enumerate(vectors) if vector is not None]
+        for slot, vector in active:
+            name, size = f"the vector of slot {slot}", shapes[slot].size
+            if not isinstance(vector, Tensor):
+                raise TypeError(f"{name} must be a torch.Tensor, not {type(vector).__name__}")
+            if vector.device != self._device:
+                raise ValueError(f"{name} must be on {self._device}, not {vector.device}")
+            if vector.dtype != torch.float32:
+                raise TypeError(f"{name} must be float32, not {vector.dtype}")
+            if vector.shape != (size,):
+                raise ValueError(f"{name} must have shape ({size},), not {tuple(vector.shape)}")
+            if vector.layout != torch.strided or not vector.is_contiguous():
+                raise ValueError(f"{name} must be dense and contiguous")
+            if vector.untyped_storage().nbytes() < 4 * (vector.storage_offset() + size):
+                raise ValueError(f"{name} reaches past the end of its storage")
+        return active
+
+
+class TwinStepPlan:
+    """Optimizer steps. `slots` lists the members of each slot of the bases, then plain ones."""
+
+    def __init__(self, effective: Bases, learning: Bases, slots: list[list[Member]]) -> None:
+        self._effective = effective
+        self._learning = learning
+        self._slots = slots
+        self._planned = [[self._facts(member) for member in members] for members in slots]
+
+    def step(
+        self, groups: list[Settings], grad_scale: Tensor | None, found_inf: Tensor | None
+    ) -> bool:
+        """Returns False, having changed nothing, if a tensor was replaced and the plan is stale."""
+        slots = range(len(self._slots))
+        if not all(map(self._is_current, slots)):
+            return False
+        self.step_slots(slots, groups, grad_scale, found_inf)
+        return True
+
+    @torch.no_grad()
+    def step_slots(
+        self,
+        slots: Iterable[int],
+        groups: list[Settings],
+        grad_scale: Tensor | None,
+        found_inf: Tensor | None,
+    ) -> None:
+        skip = None if found_inf is None else found_inf != 0
+        work = []
+        for slot in slots:  # every gradient is checked before anything changes
+            active = [member for member in self._slots[slot] if member.parameter.grad is not None]
+            if active:
+                gradients = [unscaled_gradient(member.parameter, grad_scale) for member in active]
+                work.append((slot, active, gradients))
+        for slot, active, gradients in work:
+            updates = [
+                sgd_update(member, groups[member.group], gradient, skip)
+                for member, gradient in zip(active, gradients, strict=True)
+            ]
+            if slot < len(self._effective.shapes):
+                updates = self._project_and_learn(slot, updates, gradients, skip)
+            for member, update in zip(active, updates, strict=True):
+                assign(member.parameter, member.parameter - update, skip)
+
+    def _project_and_learn(
+        self, slot: int, updates: list[Tensor], gradients: list[Tensor], skip: Tensor | None
+    ) -> list[Tensor]:
+        update = torch.cat([tensor.reshape(-1) for tensor in updates])
+        gradient = torch.cat([tensor.reshape(-1) for tensor in gradients])
+        columns = None
+        if len(updates) < len(self._slots[slot]):
+            # Members without a gradient must not move, so the rest is made orthogonal on its own.
+            parameters = [member.parameter for member in self._slots[slot]]
+            columns = torch.cat([torch.full((p.numel(),), p.grad is not None) for p in parameters])
+            gradient = gradient.new_zeros(len(columns)).masked_scatter(
+                columns.to(gradient.device), gradient
+            )
+        update = projected(self._effective, slot, update, columns)
+        learn(self._learning, slot, gradient if skip is None else gradient.masked_fill(skip, 0))
+        pieces = update.split([tensor.numel() for tensor in updates])
+        return [piece.view(like.shape) for piece, like in zip(pieces, updates, strict=True)]
+
+    def _is_current(self, slot: int) -> bool:
+        return all(
+            member.parameter.grad is None or self._facts(member) == planned
+            for member, planned in zip(self._slots[slot], self._planned[slot], strict=True)
+        )
+
+    @staticmethod
+    def _facts(member: Member) -> tuple[Any, ...]:
+        parameter, buffer = member.parameter, member.state.get("momentum_buffer")
+        return parameter.device, parameter.dtype, parameter.shape, id(buffer)
