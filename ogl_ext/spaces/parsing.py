@@ -9,13 +9,14 @@ from reprlib import repr as brief
 from typing import Any
 
 from ogl_ext.errors import InputError
+from ogl_ext.runs import read_text
 from ogl_ext.spaces.base import Architecture, Space
 from ogl_ext.spaces.genotypes import KINDS, MAX_NODES
 from ogl_ext.spaces.published import PUBLISHED
 from ogl_ext.spaces.table import SPACES, get_space
 
 FORMAT_VERSION = 1
-MAX_BYTES = 1_000_000
+MAX_LENGTH = 100_000
 FIELDS = ("normal", "normal_concat", "reduce", "reduce_concat")
 FORMS = (
     "Give a run folder, a file, Genotype(...) text, JSON, a NAS-Bench-201 string,"
@@ -34,23 +35,15 @@ def read_architecture(source: str, space: Space | None = None) -> tuple[Space, A
         raise InputError(f"{source[:200]!r} is not a file, a folder or an architecture. {FORMS}")
     else:
         return parse_architecture(source, space)
+    text = read_text(path)
     try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-        if len(content) > MAX_BYTES:
-            raise InputError(f"The file is over {MAX_BYTES} bytes, too long for an architecture.")
-        encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8"
-        return parse_architecture(content.decode(encoding, errors="replace"), space)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. {FORMS}") from None
+        return parse_architecture(text, space)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
 
 def parse_architecture(text: str, space: Space | None = None) -> tuple[Space, Architecture]:
     """The architecture that `text` spells. Without `space`, its form tells the space."""
-    if len(text) > MAX_BYTES:
-        raise InputError(f"The text is over {MAX_BYTES} characters, too long for an architecture.")
     value, named = _plain_value(text.lstrip("\ufeff").strip()), None
     if isinstance(value, dict):
         version = value.get("format_version", FORMAT_VERSION)
@@ -93,7 +86,9 @@ def _plain_value(text: str) -> Any:
         return text[text.index("|") : text.rindex("|") + 1]
     if (start := text.rfind("Genotype(")) >= 0:
         # Of a log or a source file, read the last genotype.
-        text = _up_to_closing_bracket(text[start:])
+        text = _up_to_closing_bracket(text[start : start + MAX_LENGTH + 1])
+    if len(text) > MAX_LENGTH:
+        raise InputError(f"Over {MAX_LENGTH} characters are too many for an architecture. {FORMS}")
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
