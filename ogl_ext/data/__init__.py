@@ -2,6 +2,7 @@
 
 from ogl_ext.data.augmentation import Augmentation
 from ogl_ext.data.batches import TrainingBatches, evaluation_batches
+from ogl_ext.data.inputs import read_inputs
 from ogl_ext.data.loading import Data, load_data
 from ogl_ext.data.preprocessing import Preprocessing
 from ogl_ext.data.split import Split
@@ -14,4 +15,5 @@ __all__ = [
     "TrainingBatches",
     "evaluation_batches",
     "load_data",
+    "read_inputs",
 ]

@@ -61,7 +61,7 @@ def decode(path: Path, least_side: int) -> Decoded:
                 width, height = height, width
             stored_in_colour = Image.getmodebase(image.mode) == "RGB"
             return Decoded(picture_pixels(upright), (height, width), stored_in_colour)
-    except UnreadableImageError:
+    except (UnreadableImageError, MemoryError):
         raise
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise UnreadableImageError(path, _TOO_MANY_PIXELS) from error

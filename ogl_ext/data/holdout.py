@@ -28,47 +28,63 @@ def complete_splits(
     origin: str,
 ) -> tuple[dict[str, np.ndarray], list[str]]:
     """Positions for "train", "valid" and "test", which share no picture, and notes on how."""
-    splits, notes = dict(given), []
-    for kept, thinned in (("test", "valid"), ("test", "train"), ("valid", "train")):
-        if kept in splits and thinned in splits:
-            copies = np.isin(keys[splits[thinned]], keys[splits[kept]])
-            splits[thinned] = splits[thinned][~copies]
-            if copies.any():
-                notes.append(
-                    f"{copies.sum():,} images for {_PURPOSES[thinned]} are left out, because "
-                    f"they are also among those for {_PURPOSES[kept]}."
-                )
-            if thinned == "valid" and copies.all():
-                del splits[thinned]
+    splits = dict(given)
+    notes = _remove_copies(splits, keys)
+    if "valid" in splits and not len(splits["valid"]):
+        del splits["valid"]
     missing = [name for name in _SHARES if name not in splits]
     train = splits["train"]
     counts = np.bincount(labels[train], minlength=len(classes))
     _check_counts(counts, missing, classes, origin, notes)
 
+    identities = keys.copy()
     shares = {name: min(_SHARES[name][0], _SHARES[name][1] / len(train)) for name in missing}
     pieces: dict[str, list[np.ndarray]] = {name: [] for name in (*missing, "train")}
     by_class = train[np.lexsort((keys[train], labels[train]))]
     for label, members in enumerate(np.split(by_class, np.cumsum(counts)[:-1])):
         # Copies of one picture have one key, and go to one split together.
         distinct, group = np.unique(keys[members], return_inverse=True)
-        groups = len(distinct)
-        if groups <= len(missing):
-            groups, group = len(members), np.arange(len(members))
+        if len(distinct) <= len(missing):
+            identities[members] += np.arange(len(members), dtype=np.uint64)
+            group = np.arange(len(members))
             notes.append(
                 f"Class {classes[label]!r} holds only copies of the same pictures, so its "
                 "held-out accuracy means little."
             )
         start = 0
         for name in missing:
-            stop = start + max(1, round(shares[name] * groups))
+            stop = start + max(1, round(shares[name] * (group[-1] + 1)))
             pieces[name].append(members[(start <= group) & (group < stop)])
             start = stop
         pieces["train"].append(members[group >= start])
     splits.update({name: np.concatenate(parts) for name, parts in pieces.items()})
+
+    # A picture filed under two classes may still have gone to two splits.
+    notes += _remove_copies(splits, identities)
+    if not len(splits["valid"]) or len(np.unique(labels[splits["train"]])) < len(classes):
+        raise InputError(
+            f"{origin}: the same pictures are filed under several classes, which leaves too few "
+            "to split. Give each picture one class."
+        )
     if missing:
         held = " and ".join(f"{len(splits[name]):,} for {_PURPOSES[name]}" for name in missing)
         notes.append(f"Images held out, evenly from each class: {held}.")
     return splits, notes
+
+
+def _remove_copies(splits: dict[str, np.ndarray], keys: np.ndarray) -> list[str]:
+    """Leave each picture in one split: testing if it is there, or else validation."""
+    notes = []
+    for kept, thinned in (("test", "valid"), ("test", "train"), ("valid", "train")):
+        if kept in splits and thinned in splits:
+            copies = np.isin(keys[splits[thinned]], keys[splits[kept]])
+            splits[thinned] = splits[thinned][~copies]
+            if copies.any():
+                notes.append(
+                    f"Images left out of {_PURPOSES[thinned]}, as copies of images for "
+                    f"{_PURPOSES[kept]}: {copies.sum():,}."
+                )
+    return notes
 
 
 def _check_counts(

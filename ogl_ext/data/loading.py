@@ -12,7 +12,7 @@ from ogl_ext.data.augmentation import Augmentation
 from ogl_ext.data.holdout import complete_splits
 from ogl_ext.data.images import Part, Skipped
 from ogl_ext.data.labels import are_integers
-from ogl_ext.data.pixels import BYTE_RANGE, UNIT_RANGE, WORD_RANGE
+from ogl_ext.data.pixels import BYTE_RANGE, UNIT_RANGE
 from ogl_ext.data.preprocessing import Preprocessing
 from ogl_ext.data.readers import DataSource, Request, read_source, source_name
 from ogl_ext.data.split import Pool, Split
@@ -79,7 +79,9 @@ def load_data(
     name, parts, skipped = source_name(source), dict(found.parts), list(found.skipped)
     if "train" not in parts:
         if len(parts) > 1:
-            raise InputError(f"{name}: has validation and test images but none for training.")
+            raise InputError(
+                f"{name}: has validation and test images but none for training. Add a train split."
+            )
         parts = {"train": parts.popitem()[1]}
     if test_source is not None:
         extra = read_source(test_source, Request(progress, parts["train"].images.value_range, True))
@@ -178,10 +180,8 @@ def _preprocessing(
                 f"images have {channels}. Store them alike."
             )
     height, width = size or _default_size(train)
-    ranges = (part.images.value_range for part in parts.values())
-    value_range = next((found for found in ranges if found), WORD_RANGE)
     centre_crop = _IMAGENET_CENTRE_CROP if resized_crops else None
-    return Preprocessing(channels, height, width, centre_crop, value_range)
+    return Preprocessing(channels, height, width, centre_crop, train.images.value_range)
 
 
 def _default_size(train: Part) -> tuple[int, int]:
@@ -219,7 +219,7 @@ def _pixel_notes(pool: Pool) -> list[str]:
             f"Images of {span} (height×width) are resized to {target.height}×{target.width}; "
             "--image-size changes that."
         )
-    if target.value_range not in (UNIT_RANGE, BYTE_RANGE, WORD_RANGE):
+    if target.value_range and target.value_range not in (UNIT_RANGE, BYTE_RANGE):
         low, high = target.value_range
         notes.append(f"Pixel values from {low:g} to {high:g} are mapped to the model's 0 to 1.")
     if pool.streamed:

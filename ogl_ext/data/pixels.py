@@ -11,7 +11,7 @@ Range = tuple[float, float]
 BYTE_RANGE: Range = (0.0, 255.0)
 UNIT_RANGE: Range = (0.0, 1.0)
 WORD_RANGE: Range = (0.0, 65535.0)
-_INTEGER_WHITES = (255.0, 1023.0, 4095.0, 65535.0)
+_INTEGER_WHITES = (255.0, 1023.0, 4095.0, 16383.0, 65535.0)
 # Interpolation leaves floats slightly outside their range; that must not change the scale.
 _OVERSHOOT = 0.02
 
@@ -35,10 +35,13 @@ def nominal_range(low: float, high: float) -> Range:
     for white in (1.0, *_INTEGER_WHITES):
         slack = _OVERSHOOT * white if white <= 255 else 0
         if -min(slack, 0.05 * high) <= low and high <= white + slack:
-            return 0.0, white
-    if low >= -1 and high <= 1:
+            # Fractions that fill little of the range would be rounded to a few levels.
+            if high >= white / 8 or high.is_integer():
+                return 0.0, white
+            break
+    if low >= -1 and high <= 1 and high - low >= 1:
         return -1.0, 1.0
-    return low, max(high, low + 1e-30, np.nextafter(low, np.inf).item())
+    return low, high if high > low else low + max(1, abs(low))
 
 
 def to_bytes(pixels: np.ndarray, value_range: Range) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from PIL import Image
 
-from ogl_ext.data.pixels import WORD_RANGE, Range
+from ogl_ext.data.pixels import Range
 from ogl_ext.errors import InputError
 
 Box = tuple[float, float, float, float]  # left, top, right, bottom, as shares of the image
@@ -21,8 +21,8 @@ class Preprocessing:
     # None stretches the whole image. A share, such as 0.875, keeps that much of the largest
     # centred region that has the input's proportions.
     centre_crop: float | None = None
-    # Black and white in pixels that are not bytes.
-    value_range: Range = WORD_RANGE
+    # Black and white in the training pixels; None if those were bytes.
+    value_range: Range | None = None
 
     @property
     def least_side(self) -> int:
@@ -38,7 +38,8 @@ class Preprocessing:
             region = (box[0] * columns, box[1] * rows, box[2] * columns, box[3] * rows)
             planes = [image] if channels == 3 else [image[..., c] for c in range(channels)]
             size, bilinear = (self.width, self.height), Image.Resampling.BILINEAR
-            image = np.dstack([Image.fromarray(p).resize(size, bilinear, region) for p in planes])
+            resized = (Image.fromarray(plane).resize(size, bilinear, region) for plane in planes)
+            image = np.dstack([np.asarray(plane) for plane in resized])
         return np.broadcast_to(image, (self.height, self.width, self.channels))
 
     def _match_channels(self, image: np.ndarray) -> np.ndarray:
@@ -48,7 +49,7 @@ class Preprocessing:
         if channels == self.channels or (channels, self.channels) == (1, 3):
             return image
         raise InputError(
-            f"An image has {channels} channels where {self.channels} are needed. Give images "
+            f"an image has {channels} channels where {self.channels} are needed. Give images "
             "with the channels of the training data."
         )
 
@@ -60,8 +61,9 @@ class Preprocessing:
         return 0.5 - across, 0.5 - down, 0.5 + across, 0.5 + down
 
     def to_json(self) -> dict[str, Any]:
-        return {**asdict(self), "value_range": list(self.value_range)}
+        return {**asdict(self), "value_range": self.value_range and list(self.value_range)}
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> Self:
-        return cls(**{**content, "value_range": tuple(content["value_range"])})
+        value_range = content["value_range"] and tuple(content["value_range"])
+        return cls(**{**content, "value_range": value_range})

@@ -16,7 +16,7 @@ def flatten(state: Any) -> tuple[Any, dict[str, torch.Tensor]]:
         identity = (tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
         if identity not in seen or not tensor.numel():
             # Stored in memory order: the layout decides how optimizers flatten a tensor.
-            order = sorted(range(tensor.dim()), key=lambda axis: -tensor.stride(axis))
+            order = sorted(range(tensor.dim()), key=tensor.stride().__getitem__, reverse=True)
             name = str(len(tensors))
             tensors[name] = tensor.detach().permute(order)
             seen[identity] = {"tensor": name, "order": order}

@@ -1,5 +1,6 @@
 """Class folders of image files, with or without train, val and test folders above them."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -33,29 +34,39 @@ def _loose_files(folder: Path) -> list[Skipped]:
 
 def read(root: Path, request: Request) -> Source:
     skipped: list[Skipped] = []
-    # An archive often unpacks into one more folder. A lone folder of files is a class, though.
-    for _ in range(3):
-        inner = _subfolders(root)
-        if len(inner) != 1 or not _subfolders(inner[0]) or _is_one_test_class(inner[0], request):
-            break
-        skipped += _loose_files(root)
-        root = inner[0]
+    root = _unwrap(root, skipped)
     places = _split_folders(root, skipped) or {"train": root}
 
     def read_one(folder: Path, scale: Range | None) -> Part:
-        return _read_classes(folder, scale, request, skipped)
+        return _read_classes(_unwrap(folder, skipped), scale, request, skipped)
 
     return Source(read_parts(places, read_one, request), skipped=skipped)
 
 
-def _is_one_test_class(folder: Path, request: Request) -> bool:
-    return request.test_only and bool(_loose_files(folder))
+def _unwrap(folder: Path, skipped: list[Skipped]) -> Path:
+    """Step into the extra folders that unpacking adds. A lone folder of files is a class."""
+    for _ in range(3):
+        inner = _subfolders(folder)
+        if len(inner) != 1 or not _subfolders(inner[0]):
+            break
+        skipped += _loose_files(folder)
+        folder = inner[0]
+    return folder
+
+
+def _split_in_name(name: str) -> str | None:
+    """The split in a name such as `seg_train`, `Test Set`, `val2017` or `trainset`."""
+    words = re.findall(r"[a-z]+?(?=(?:set|data|images)?(?![a-z]))", name.casefold())
+    return next((SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS), None)
 
 
 def _split_folders(root: Path, skipped: list[Skipped]) -> dict[str, Path]:
     """Empty when the folders in `root` are classes; "train" may well be one of those."""
     folders = _subfolders(root)
     named = {folder: SPLIT_WORDS.get(folder.name.casefold().strip()) for folder in folders}
+    loosely = {folder: _split_in_name(folder.name) for folder in folders}
+    if "train" not in named.values() and {"train"} < set(loosely.values()) - {None}:
+        named = loosely
     splits = {folder: split for folder, split in named.items() if split}
     if not any(_subfolders(folder) for folder in splits):
         if len(splits) == len(folders) > 1:

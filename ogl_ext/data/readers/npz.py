@@ -91,10 +91,9 @@ def _read_npy(file: IO[bytes], origin: str) -> np.ndarray:
 def read(path: Path, request: Request) -> Source:
     archive = Archive(path)
     images, labels = archive.image_keys(), archive.find(_LABEL_WORDS)
-    if request.test_only or "test" in labels:
-        unlabelled = []
-    else:  # a competition's test images
-        unlabelled = [images.pop("test")] if "test" in images and len(images) > 1 else []
+    unlabelled = []
+    if images.keys() > {"test"} and "test" not in labels and not request.test_only:
+        unlabelled.append(images.pop("test"))  # as competitions publish them
     if not images or images.keys() != labels.keys():
         listed = ", ".join(map(repr, archive.keys[:12]))
         raise InputError(

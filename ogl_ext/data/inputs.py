@@ -1,0 +1,81 @@
+"""Unlabelled images for prediction, prepared exactly as training images are."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ogl_ext.data import pixels
+from ogl_ext.data.decoding import decode
+from ogl_ext.data.images import ArrayImages, shared_range
+from ogl_ext.data.preprocessing import Preprocessing
+from ogl_ext.data.readers import npz
+from ogl_ext.data.readers.folders import files_under
+from ogl_ext.data.workers import for_each_image
+from ogl_ext.errors import InputError
+
+# A name, and either its H×W×C bytes or why it could not be read.
+Input = tuple[str, np.ndarray | InputError]
+
+
+def read_inputs(paths: Sequence[str | Path], preprocessing: Preprocessing) -> Iterator[Input]:
+    """Image files, the files under folders, and the images in .npz files, in order."""
+    files = [file for path in paths for file in _expand(Path(path))]
+
+    def read_file(index: int) -> np.ndarray | InputError | None:
+        if files[index].suffix.lower() == ".npz":
+            return None
+        try:
+            return _read_image(files[index], preprocessing)
+        except InputError as error:
+            return error
+
+    for file, image in zip(files, for_each_image(read_file, len(files), "", None), strict=True):
+        if image is not None:
+            yield str(file), image
+            continue
+        try:
+            yield from _read_arrays(file, preprocessing)
+        except InputError as error:
+            yield str(file), error
+
+
+def _expand(path: Path) -> list[Path]:
+    try:
+        files = list(files_under(path)) if path.is_dir() else [path]
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
+    if not files:
+        raise InputError(f"{path}: the folder holds no files. Give images, or a folder of them.")
+    return files
+
+
+def _read_image(path: Path, preprocessing: Preprocessing) -> np.ndarray:
+    image, training = decode(path, preprocessing.least_side).pixels, preprocessing.value_range
+    if image.dtype != np.uint8:
+        own = pixels.nominal_range(*pixels.extremes(image, path))
+        # One 16-bit file says nothing of its scale: it may just be dark.
+        if image.dtype.kind != "f" and training in (None, pixels.UNIT_RANGE):
+            scale = pixels.WORD_RANGE
+        else:
+            scale = shared_range(own, training)
+        image = pixels.to_bytes(image, scale)
+    return _fit(image, preprocessing, path)
+
+
+def _read_arrays(path: Path, preprocessing: Preprocessing) -> Iterator[Input]:
+    archive = npz.Archive(path)
+    keys = list(archive.image_keys().values())
+    if not keys:
+        raise InputError(f"{path}: has no array of images. Save it under the key images.")
+    for key in keys:
+        images = ArrayImages(archive.read(key), f"{path}[{key}]", preprocessing.value_range)
+        for index, image in enumerate(images.array):
+            yield f"{path}[{key}][{index}]", _fit(image, preprocessing, path)
+
+
+def _fit(image: np.ndarray, preprocessing: Preprocessing, path: Path) -> np.ndarray:
+    try:
+        return preprocessing.fit(image)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
