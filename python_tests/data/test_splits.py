@@ -63,8 +63,9 @@ def test_one_picture_under_two_labels_stays_out_of_training_if_it_is_tested(tmp_
     data = load(tmp_path, np.concatenate([IMAGES, IMAGES[:200]]), np.r_[LABELS, [1] * 200])
     train, valid, test = (set(split.keys) for split in (data.train, data.valid, data.test))
     assert not train & test | valid & test | train & valid
+    tested = pixels_of(load(tmp_path).test)[:5]
     with pytest.raises(InputError, match="filed under several classes"):
-        load(tmp_path, IMAGES[:18] * 0, np.arange(18) % 3)
+        load(tmp_path, np.concatenate([IMAGES, tested]), np.r_[LABELS, [3] * 5])
 
 
 def test_a_class_of_copies_is_split_with_a_warning(tmp_path):
