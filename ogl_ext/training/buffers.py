@@ -21,10 +21,16 @@ class BufferBlocks:
     def snapshot(self) -> list[Tensor]:
         return [block.clone() for block in self.blocks]
 
-    def restore(self, snapshot: list[Tensor], where: Tensor | None = None) -> None:
-        """Go back to `snapshot`; with `where`, only if that flag on the device is true."""
+    def restore(self, snapshot: list[Tensor]) -> None:
         for block, saved in zip(self.blocks, snapshot, strict=True):
-            block.copy_(saved if where is None else torch.where(where, saved, block))
+            block.copy_(saved)
+
+    def restore_if_spoilt(self, snapshot: list[Tensor], spoilt: Tensor) -> None:
+        """Go back if the device's flag `spoilt` is true, or if any statistic is not finite."""
+        for block in self.blocks:
+            spoilt = spoilt | ~block.sum().isfinite()
+        for block, saved in zip(self.blocks, snapshot, strict=True):
+            torch.where(spoilt, saved, block, out=block)
 
 
 def _as_block(buffers: list[Tensor]) -> Tensor:

@@ -1,0 +1,82 @@
+"""From a data set's splits to the normalised batches that a network takes."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ogl_ext.data import Augmentation, Data, Split, TrainingBatches, evaluation_batches
+from ogl_ext.samplers import Batch
+from ogl_ext.training.distributed import Group
+from ogl_ext.training.seeds import derive_seed
+
+# Small images are evaluated in larger batches, up to this many pixels or images.
+_EVALUATION_PIXELS, _EVALUATION_IMAGES = 2**16, 256
+
+
+class Feed(NamedTuple):
+    """This process's share of the training and validation batches for a step's index."""
+
+    train: Callable[[int], Batch]
+    valid: Callable[[int], Batch]
+    batch_size: int
+    steps_per_epoch: int
+
+
+class Inputs:
+    """Serves `data` on `device`, normalised by the mean and deviation of its training images."""
+
+    def __init__(self, data: Data, device: torch.device, channels_last: bool = False) -> None:
+        self._data = data
+        self._device = device
+        self._mean, self._std = torch.tensor([data.mean, data.std], device=device)[..., None, None]
+        # Batches arrive channels-last, which is the faster layout on a CPU.
+        self._contiguous = device.type != "cpu" and not channels_last
+
+    def feed(
+        self,
+        train: Split,
+        valid: Split,
+        batch_size: int,
+        augmentation: Augmentation | None,
+        seed: int,
+        group: Group = Group(),  # noqa: B008 (immutable)
+    ) -> Feed:
+        """Shuffled and augmented batches. `batch_size` counts all processes together."""
+        first, second = (
+            TrainingBatches(
+                split,
+                batch_size,
+                seed=derive_seed(seed, label),
+                augmentation=augmentation,
+                device=self._device,
+                rank=group.rank,
+                world_size=group.size,
+            )
+            for label, split in (("train", train), ("valid", valid))
+        )
+        return Feed(
+            lambda step: self._normalised(first.batch(step)),
+            lambda step: self._normalised(second.batch(step)),
+            first.batch_size,
+            first.steps_per_epoch,
+        )
+
+    def calibration(self, split: Split, batch_size: int, count: int) -> list[Tensor]:
+        """Up to `count` equal batches of plain images, for batch-norm statistics."""
+        batch_size = min(batch_size, len(split))
+        images = batch_size * min(count, len(split) // batch_size)
+        batches = evaluation_batches(split.subset(slice(images)), batch_size, self._device)
+        return [self._normalised(batch)[0] for batch in batches]
+
+    def evaluation(self, split: Split, batch_size: int, part: slice) -> Iterator[Batch]:
+        """Each image of `split[part]` once, unaugmented, in batches of at least `batch_size`."""
+        split = split.subset(part)
+        pixels = self._data.height * self._data.width
+        batch_size = max(batch_size, min(_EVALUATION_IMAGES, _EVALUATION_PIXELS // pixels))
+        return map(self._normalised, evaluation_batches(split, batch_size, self._device))
+
+    def _normalised(self, batch: Batch) -> Batch:
+        images = (batch[0] - self._mean) / self._std
+        return images.contiguous() if self._contiguous else images, batch[1]

@@ -1,0 +1,188 @@
+"""The one training loop. Retraining is this loop with a fixed sampler and the plain method."""
+
+from collections.abc import Iterator
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ogl_ext.errors import InputError
+from ogl_ext.methods import Method
+from ogl_ext.samplers import Batch, Path, Sampler, Step
+from ogl_ext.spaces import DropPath
+from ogl_ext.training.buffers import BufferBlocks
+from ogl_ext.training.distributed import Group
+from ogl_ext.training.inputs import Feed
+from ogl_ext.training.recipe import Recipe
+from ogl_ext.training.seeds import derive_seed, seed_device, seeded_generator
+
+MAX_SKIPS_IN_A_ROW = 10
+_LOG_LINES = 100
+_MAX_STEPS_BETWEEN_LOGS = 50
+
+
+class DivergedError(InputError):
+    """The loss keeps being non-finite, so training on would give a useless network."""
+
+
+class Trainer:
+    """Trains `method.model`. A step depends only on the seed, its index and `state_dict`.
+
+    To train in stages, give one staged method to a new trainer for each stage, and call
+    `method.end_stage()` in between.
+    """
+
+    def __init__(
+        self,
+        sampler: Sampler,
+        method: Method,
+        recipe: Recipe,
+        feed: Feed,
+        seed: int,
+        group: Group = Group(),  # noqa: B008 (immutable)
+    ) -> None:
+        self.model = method.model
+        self.sampler = sampler
+        self.method = method
+        self.recipe = recipe
+        self.group = group
+        self.index = 0
+        self.feed = feed
+        self._seed = seed
+        self._weights = list(self.model.parameters())
+        self._device = self._weights[0].device
+        self._buffers = BufferBlocks(self.model)
+        self._log_every = min(max(recipe.steps // _LOG_LINES, 1), _MAX_STEPS_BETWEEN_LOGS)
+        # Since the last log line: summed loss, accuracy and gradient norm, and steps taken.
+        self._window = torch.zeros(4, device=self._device)
+        # Of each forward pass in this step. The first is taken to be the sampled path's.
+        self._accuracies: list[Tensor] = []
+        # Skipped steps: in all, in the current row, and in the longest row.
+        self._skips = torch.zeros(3, dtype=torch.int64, device=self._device)
+
+    def run(self) -> Iterator[dict[str, Any] | None]:
+        """Take the remaining steps. After each, yield its log line if it has one."""
+        self.model.train()
+        while self.index < self.recipe.steps:
+            self._step()
+            self.index += 1
+            logged = self.index % self._log_every == 0 or self.index == self.recipe.steps
+            yield self._read_metrics() if logged else None
+
+    def synchronise_buffers(self) -> None:
+        """Give every process the leader's batch-norm statistics, which are the ones saved."""
+        for block in self._buffers.blocks:
+            self.group.broadcast_(block)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "index": self.index,
+            # A few large tensors are saved far faster than a supernet's thousands of small ones.
+            "weights": torch.cat([weight.detach().reshape(-1) for weight in self._weights]),
+            "buffers": self._buffers.blocks,
+            "sampler": self.sampler.state_dict(),
+            "method": self.method.state_dict(),
+            "window": self._window,
+            "skips": self._skips,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.index = state["index"]
+        parts = state["weights"].split([weight.numel() for weight in self._weights])
+        with torch.no_grad():
+            for weight, part in zip(self._weights, parts, strict=True):
+                weight.copy_(part.view(weight.shape))
+        self._buffers.restore(state["buffers"])
+        self.sampler.load_state_dict(state["sampler"])
+        self.method.load_state_dict(state["method"])
+        self._window.copy_(state["window"])
+        self._skips.copy_(state["skips"])
+
+    def _step(self) -> None:
+        """Nothing in here reads a value from the device."""
+        step = self._begin_step()
+        statistics = self._buffers.snapshot()
+        path = self.sampler.sample(step)
+        for weight in self._weights:
+            if weight.grad is not None:
+                weight.grad = None
+        self._accuracies.clear()
+        loss = self.method.backward(path, step).detach().clone()
+        accuracy = self._accuracies[0]
+        gradients = [weight.grad for weight in self._weights if weight.grad is not None]
+        # Every process runs the same path, so their lists line up.
+        self.group.average_([loss, accuracy, *gradients])
+        norm = torch.nn.utils.get_total_norm(gradients, foreach=True)
+        step.skipped = ~torch.isfinite(loss + norm)
+        self.method.before_update(path, step)
+        self._update(norm, step.skipped)
+        self.method.after_update(path, step)
+        self.sampler.after_update(step)
+        self._buffers.restore_if_spoilt(statistics, step.skipped)
+        self._record([loss, accuracy, norm], step.skipped)
+
+    def _begin_step(self) -> Step:
+        index, recipe = self.index, self.recipe
+        # Dropout and drop-path draw from the device's own generator.
+        seed_device(self._device, derive_seed(self._seed, "masks", index, self.group.rank))
+        return Step(
+            index=index,
+            total=recipe.steps,
+            epoch=index // recipe.steps_per_epoch,
+            epochs=recipe.epochs,
+            generator=seeded_generator(self._seed, "path", index),
+            batch=self.feed.train(index),
+            valid_batch=cache(partial(self.feed.valid, index)),
+            loss=self._loss,
+            average_=self.group.average_,
+            skipped=torch.zeros((), dtype=torch.bool, device=self._device),
+        )
+
+    def _loss(self, path: Path, batch: Batch) -> Tensor:
+        (images, labels), recipe = batch, self.recipe
+        drop_path = DropPath(recipe.drop_path * self.index / recipe.steps)
+        with torch.autocast(self._device.type, torch.bfloat16, enabled=recipe.bf16):
+            logits, auxiliary = self.model.outputs(images, path.architecture, path.gates, drop_path)
+        self._accuracies.append((logits.argmax(1) == labels).float().mean())
+        entropy = partial(functional.cross_entropy, label_smoothing=recipe.label_smoothing)
+        loss = entropy(logits.float(), labels)
+        if auxiliary is not None:
+            loss = loss + recipe.auxiliary * entropy(auxiliary.float(), labels)
+        return loss
+
+    def _update(self, norm: Tensor, skipped: Tensor) -> None:
+        optimizer: Any = self.method.optimizer
+        for group in optimizer.param_groups:
+            group["lr"] = self.recipe.rate(self.index)
+        # GradScaler's protocol: the optimizer divides by the scale, which clips in the same pass.
+        optimizer.found_inf = skipped
+        if self.recipe.grad_clip:
+            optimizer.grad_scale = (norm / self.recipe.grad_clip).clamp_(min=1)
+        optimizer.step()
+
+    def _record(self, values: list[Tensor], skipped: Tensor) -> None:
+        self._window += torch.stack([*values, torch.ones_like(values[0])]).masked_fill_(skipped, 0)
+        total, row, longest = self._skips
+        row = (row + 1) * skipped
+        self._skips = torch.stack([total + skipped, row, torch.maximum(longest, row)])
+
+    def _read_metrics(self) -> dict[str, Any]:
+        loss, accuracy, norm, taken = self._window.tolist()
+        skipped, _, longest = self._skips.tolist()
+        self._window.zero_()
+        if longest >= MAX_SKIPS_IN_A_ROW or 2 * skipped > self.recipe.steps:
+            raise DivergedError(
+                f"The loss was not finite in {skipped} of {self.index} steps, so training stopped."
+            )
+        extra = self.sampler.metrics() | self.method.metrics()
+        return {
+            "step": self.index,
+            "epoch": self.index / self.recipe.steps_per_epoch,
+            "lr": self.recipe.rate(self.index - 1),
+            "loss": loss / taken if taken else None,
+            "accuracy": accuracy / taken if taken else None,
+            "grad_norm": norm / taken if taken else None,
+            "skipped_steps": skipped,
+        } | {name: float(value) for name, value in extra.items()}

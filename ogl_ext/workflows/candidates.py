@@ -1,0 +1,112 @@
+"""Which architectures may compete: the user's limits, and the rule against degenerate cells."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ogl_ext.errors import InputError
+from ogl_ext.layers import set_backend
+from ogl_ext.samplers import Sampler
+from ogl_ext.spaces import Architecture, Limits, Space
+from ogl_ext.spaces.cell_space import CellSpace
+from ogl_ext.training import seeded, seeded_generator
+from ogl_ext.workflows.job import Job
+
+# Takes a stand-alone network in eval mode and a batch of one image, both on the CPU.
+CostFunction = Callable[[nn.Module, Tensor], float]
+
+_LEAST_CONVOLUTION_SHARE = 1 / 3
+
+
+def is_degenerate(space: Space, architecture: Any) -> bool:
+    """Whether a cell has a dead node, or live convolutions on under a third of its edges.
+
+    Such cells score well in a briefly trained supernet, and then retrain badly.
+    """
+    if not isinstance(space, CellSpace):
+        return False
+    for graph in architecture:
+        live = graph.live()
+        convolutions = sum("conv" in edge.operation for _, edge in live.edges())
+        edges = sum(map(len, graph.nodes))
+        if not all(live.nodes) or convolutions < _LEAST_CONVOLUTION_SHARE * edges:
+            return True
+    return False
+
+
+class CandidatePool:
+    """The architectures of the job's space whose retrained network meets every limit."""
+
+    def __init__(self, job: Job, cost: CostFunction | None) -> None:
+        settings = job.settings
+        if (cost is None) != (settings.max_cost is None):
+            raise InputError("--cost and --max-cost go together. Give both, or neither.")
+        self._job = job
+        self._cost = cost
+        self.costs: dict[Architecture, float] = {}
+        self._limits = Limits(
+            job.space,
+            job.task,
+            job.network_size,
+            settings.max_params,
+            settings.max_madds,
+            settings.max_skips,
+            self._within_cost,
+        )
+
+    def check(self) -> None:
+        """Refuse limits that nothing meets, before any training."""
+        self._limits.check()
+        try:
+            self._limits.sample(1, seeded_generator(self._job.settings.seed, "candidates"))
+        except InputError as error:
+            if not self.costs:
+                raise
+            raise InputError(
+                f"--max-cost {self._job.settings.max_cost:g} cannot be met: the minimum among "
+                f"{len(self.costs)} architectures was {min(self.costs.values()):g}. Raise it, or "
+                "lower --retrain-cells or --retrain-channels."
+            ) from error
+
+    def draw(self, sampler: Sampler) -> list[Architecture]:
+        """Distinct candidates. Degenerate ones compete if allowed, or if no others are found."""
+        if not self._job.settings.allow_degenerate:
+            try:
+                return self._draw(sampler, replace(self._limits, accept=self._is_sound))
+            except InputError:
+                pass
+        return self._draw(sampler, self._limits)
+
+    def _draw(self, sampler: Sampler, limits: Limits) -> list[Architecture]:
+        generator = seeded_generator(self._job.settings.seed, "candidates")
+        drawn = sampler.candidates(self._job.settings.candidates, limits, generator)
+        return list(dict.fromkeys(drawn))
+
+    def _is_sound(self, architecture: Architecture) -> bool:
+        return not is_degenerate(self._job.space, architecture) and self._within_cost(architecture)
+
+    def _within_cost(self, architecture: Architecture) -> bool:
+        job, limit = self._job, self._job.settings.max_cost
+        if self._cost is None or limit is None:
+            return True
+        if architecture not in self.costs:
+            with seeded(job.settings.seed, "cost"), torch.no_grad():
+                network = job.space.network(architecture, job.task, job.network_size).eval()
+                set_backend(network, job.backend_request)
+                image = torch.zeros(1, job.task.channels, job.task.height, job.task.width)
+                self.costs[architecture] = _as_number(self._cost(network, image))
+        return self.costs[architecture] <= limit
+
+
+def _as_number(value: Any) -> float:
+    try:
+        number = float(value)
+    except (TypeError, ValueError):
+        number = math.nan
+    if math.isnan(number):
+        raise InputError(f"The --cost function returned {value!r:.80}. Make it return a number.")
+    return number

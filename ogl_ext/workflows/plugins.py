@@ -1,0 +1,56 @@
+"""Turns the names in the settings into samplers, methods and the user's cost function."""
+
+import importlib
+import inspect
+import re
+import sys
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ogl_ext.errors import InputError
+from ogl_ext.workflows.settings import parse_value
+
+T = TypeVar("T")
+
+
+def configured(
+    kind: str, table: Mapping[str, Callable[..., T]], name: str, options: str = ""
+) -> Callable[..., T]:
+    """The table's entry for `--KIND NAME`, with `--KIND-options` bound to it."""
+    if name not in table:
+        raise InputError(f"--{kind} {name!r} is unknown. Use one of: {', '.join(table)}.")
+    parameters = inspect.signature(table[name]).parameters.values()
+    defaults = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+    values = {}
+    # A comma separates options only before a name, so that 0,3 stays one number.
+    for option in filter(None, re.split(r",?\s+|;|,(?=[a-z])", re.sub(r"\s*=\s*", "=", options))):
+        key, _, text = option.partition("=")
+        key = key.replace("-", "_")
+        if key not in defaults:
+            known = " ".join(f"{known}={value}" for known, value in defaults.items())
+            remedy = f"Its options and their defaults: {known}" if known else "It has none."
+            raise InputError(f"--{kind}-options: {name} has no option {key!r}. {remedy}")
+        wanted = float if defaults[key] is None else type(defaults[key])
+        values[key] = parse_value(f"--{kind}-options {key}", wanted, text)
+    return partial(table[name], **values)
+
+
+def import_cost(name: str) -> Callable[..., Any]:
+    """The function that `--cost module:function` names. The working folder is searched too."""
+    module, _, attribute = name.partition(":")
+    if not all(part.isidentifier() for part in (*module.split("."), attribute)):
+        raise InputError(f"--cost {name!r} is not of the form module:function.")
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    try:
+        function = getattr(importlib.import_module(module), attribute, None)
+    except (ImportError, SyntaxError) as error:
+        raise InputError(
+            f"--cost {name}: cannot be imported ({error}). Run from the folder that holds the "
+            "module, or add that folder to PYTHONPATH."
+        ) from error
+    if not callable(function):
+        raise InputError(f"--cost {name}: {module} has no function {attribute}. Check the name.")
+    return function

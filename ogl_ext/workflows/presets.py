@@ -1,0 +1,130 @@
+"""The presets. They depend on the data's size and shape, and never on the clock or the machine."""
+
+from collections.abc import Mapping
+from statistics import mean
+from typing import Any
+
+from ogl_ext.spaces import Size, Space, Task
+from ogl_ext.training import seeded_generator
+from ogl_ext.workflows.settings import Settings
+
+IMAGENET_SIDE = 224
+
+# The supernet's size and the retrained network's. Other spaces keep their published sizes.
+_QUICK_SIZES = {
+    "darts": (Size(cells=5, channels=8), Size(cells=5, channels=16)),
+    # Limits refer to the benchmark's own network, so that is the one to retrain.
+    "nb201": (Size(cells=1, channels=8), Size(cells=5, channels=16)),
+}
+# Each phase ends at the first of these: forward multiply-adds in all, and epochs.
+_SUPERNET_BUDGET = 500e9, 30
+_RETRAIN_BUDGET = 5000e9, 60
+_LEAST_STEPS = 200
+
+
+def quick(space: Space, task: Task, images: int, chosen: Settings) -> dict[str, Any]:
+    """Minutes on a small CPU: short schedules at a high rate, with light regularisation."""
+    published = space.search_size, space.default_size(task)
+    supernet, network = _QUICK_SIZES.get(space.name, published)
+    batch_size = 64 if images >= 1000 else 32
+
+    def images_seen(size: Size, budget: tuple[float, int]) -> float:
+        generator = seeded_generator(0, "typical cost")
+        madds = mean(space.cost(space.sample(generator), task, size).madds for _ in range(16))
+        return max(min(budget[0] / max(madds, 1), budget[1] * images), _LEAST_STEPS * batch_size)
+
+    retrain_images = images_seen(network, _RETRAIN_BUDGET)
+    # Regularisation pays only when the network sees each image many times.
+    long = retrain_images >= 20 * images
+    return {
+        "shift": 1 / 8 if long else 1 / 24,
+        "cells": supernet.cells,
+        "channels": supernet.channels,
+        "batch_size": batch_size,
+        "steps": round(images_seen(supernet, _SUPERNET_BUDGET) / batch_size),
+        "lr": 0.1,
+        "warmup": 0.05,
+        "nesterov": True,
+        "candidates": 100,
+        "finalists": 8,
+        "screen_images": 384,
+        "final_images": 2500,
+        "calibration_batches": 2,
+        "retrain_cells": network.cells,
+        "retrain_channels": network.channels,
+        "retrain_batch_size": batch_size,
+        "retrain_steps": round(retrain_images / batch_size),
+        "retrain_lr": 0.1,
+        "retrain_warmup": 0.1,
+        "retrain_nesterov": True,
+        "retrain_weight_decay": 5e-4,
+        "label_smoothing": 0.1,
+        "cutout": 0.25 if long else 0.0,
+        "drop_path": 0.1 if long else 0.0,
+        "auxiliary": 0.4 if long else 0.0,
+        "recalibrate": True,
+    }
+
+
+def paper(space: Space, task: Task, images: int, chosen: Settings) -> dict[str, Any]:
+    """The OGL paper's settings and, where it is silent, those of the work that it follows."""
+    network = space.default_size(task)
+    values: dict[str, Any] = {
+        "cells": space.search_size.cells,
+        "channels": space.search_size.channels,
+        "half_split": True,
+        "epochs": 240,
+        "min_lr": 0.001,
+        "grad_clip": 1.0,
+        "candidates": 5000,
+        "finalists": 50,
+        "calibration_batches": 4,
+        "allow_degenerate": True,
+        "retrain_cells": network.cells,
+        "retrain_channels": network.channels,
+        "retrain_on_valid": True,
+        "retrain_epochs": 600,
+    }
+    if chosen.sampler == "gdas" or space.name == "nb201":
+        values |= {"nesterov": True, "weight_decay": 5e-4, "grad_clip": 5.0}
+    if space.name == "nb201":
+        values |= {"epochs": 250, "candidates": 100, "finalists": 1, "screen_images": 512}
+        values |= {"retrain_epochs": 200, "retrain_batch_size": 256, "retrain_lr": 0.1}
+        values |= {"retrain_nesterov": True, "retrain_weight_decay": 5e-4, "retrain_grad_clip": 0}
+    elif min(task.height, task.width) >= IMAGENET_SIDE:
+        values |= {"retrain_epochs": 250, "retrain_batch_size": 128, "retrain_lr": 0.1}
+        values |= {"epoch_decay": 0.97, "retrain_weight_decay": 3e-5}
+        values |= {"label_smoothing": 0.1, "auxiliary": 0.4}
+        if space.name == "darts":
+            values |= {"retrain_cells": 14, "retrain_channels": 52}
+    else:
+        values |= {"cutout": 0.5, "drop_path": 0.2, "auxiliary": 0.4}
+        if (chosen.sampler, chosen.method) == ("random", "ogl"):
+            values["retrain_epochs"] = 1000
+    if chosen.sampler == "gdas":
+        values |= {"candidates": 1, "finalists": 1}
+    return values
+
+
+PRESETS = {"quick": quick, "paper": paper}
+
+
+def before_loading(given: Mapping[str, Any]) -> Settings:
+    """The settings that say how to read the data, which the rest of a preset depends on."""
+    chosen = Settings(**given)
+    imagenet = chosen.preset == "paper" and (chosen.image_size or 0) >= IMAGENET_SIDE
+    return Settings(**{"resized_crops": imagenet, **given})
+
+
+def override(base: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """`base` with `given` on top, and with what follows from `given`."""
+    values = {**base, **given}
+    if "batch_size" in given and "retrain_batch_size" not in given:
+        values["retrain_batch_size"] = given["batch_size"]
+    for phase in ("", "retrain_"):
+        steps, epochs, batch = (phase + name for name in ("steps", "epochs", "batch_size"))
+        if steps not in given and base.get(steps):
+            # Another batch size changes the number of steps, not the images seen.
+            scaled = max(1, round(base[steps] * base[batch] / values[batch]))
+            values[steps] = None if epochs in given else scaled
+    return values

@@ -1,0 +1,105 @@
+"""The last phase: training one architecture from scratch, and testing it."""
+
+import math
+from typing import Any
+
+from torch.optim.swa_utils import update_bn
+
+from ogl_ext.data import Split
+from ogl_ext.methods import Method, MethodSetup
+from ogl_ext.samplers import FixedSampler
+from ogl_ext.spaces import Architecture
+from ogl_ext.training import DivergedError, Feed, Recipe, Tally, Trainer, derive_seed, evaluate
+from ogl_ext.workflows import model_file
+from ogl_ext.workflows.job import Job
+from ogl_ext.workflows.session import Session
+
+# The validation curve has about this many points, each from at most this many images.
+_CURVE_POINTS, _CURVE_IMAGES = 10, 1000
+_RECALIBRATION_BATCHES = 16
+
+
+def retraining_schedule(job: Job) -> tuple[Feed, Recipe]:
+    settings, data = job.settings, job.data
+    feed = job.inputs.feed(
+        data.train + data.valid if settings.retrain_on_valid else data.train,
+        data.valid,
+        settings.retrain_batch_size,
+        job.augmentation(settings.cutout),
+        derive_seed(settings.seed, "retrain"),
+        job.group,
+    )
+    return feed, Recipe(
+        steps=settings.retrain_steps or settings.retrain_epochs * feed.steps_per_epoch,
+        steps_per_epoch=feed.steps_per_epoch,
+        lr=settings.retrain_lr,
+        warmup=settings.retrain_warmup,
+        epoch_decay=settings.epoch_decay,
+        grad_clip=settings.retrain_grad_clip,
+        label_smoothing=settings.label_smoothing,
+        drop_path=settings.drop_path,
+        auxiliary=settings.auxiliary,
+        bf16=settings.bf16,
+    )
+
+
+def retraining_trainer(job: Job, architecture: Architecture) -> Trainer:
+    """A trainer at its first step, with a new stand-alone network."""
+    settings = job.settings
+    feed, recipe = retraining_schedule(job)
+    setup = MethodSetup(
+        weight_decay=settings.retrain_weight_decay,
+        nesterov=settings.retrain_nesterov,
+        backend=job.backend_request,
+    )
+    method = Method(job.new_network(architecture), job.space, setup)
+    sampler = FixedSampler(job.space, job.device, architecture)
+    return Trainer(sampler, method, recipe, feed, derive_seed(settings.seed, "retrain"), job.group)
+
+
+def retrain(session: Session, architecture: Architecture) -> dict[str, Any]:
+    """Train, test and save the model. Returns its part of `result.json`."""
+    job, settings, data = session.job, session.job.settings, session.job.data
+    trainer = retraining_trainer(job, architecture)
+    network = trainer.model
+
+    def tally(split: Split, images: int | None = None) -> Tally:
+        share = slice(job.group.rank, images, job.group.size)
+        batches = job.inputs.evaluation(split, settings.retrain_batch_size, share)
+        return evaluate(network, batches, len(data.classes), job.group)
+
+    def curve_point() -> float | None:
+        point = _CURVE_POINTS * trainer.index // trainer.recipe.steps
+        if settings.retrain_on_valid or point == session.state.get("curve_point", 0):
+            return None
+        session.state["curve_point"] = point
+        trainer.synchronise_buffers()
+        return tally(data.valid, _CURVE_IMAGES).score().accuracy
+
+    session.train("retrain", trainer, curve_point)
+    if settings.recalibrate:
+        batch_size = settings.retrain_batch_size
+        update_bn(job.inputs.calibration(data.train, batch_size, _RECALIBRATION_BATCHES), network)
+    session.display.line(f"Testing on {len(data.test):,} images")
+    test = tally(data.test)
+    if math.isnan(test.score().accuracy):
+        raise DivergedError(
+            "The retrained network's outputs are not finite. "
+            "Start a new run with a lower --retrain-lr."
+        )
+    session.write(
+        lambda folder: model_file.save_model(
+            folder.path / model_file.FILE,
+            network,
+            job.space,
+            settings.space,
+            job.network_size,
+            data,
+        )
+    )
+    return {
+        "valid_accuracy": None if settings.retrain_on_valid else tally(data.valid).score().accuracy,
+        "test_accuracy": test.score().accuracy,
+        "per_class": test.per_class(),
+        "confusion": test.confusion(),
+    }

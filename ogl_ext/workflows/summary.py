@@ -1,0 +1,125 @@
+"""The plan that a run prints first, and the result that it writes and prints last."""
+
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ogl_ext.spaces import Architecture, Size
+from ogl_ext.training import Recipe, Trainer
+from ogl_ext.workflows.display import Display, format_bytes, format_duration
+from ogl_ext.workflows.job import Job
+from ogl_ext.workflows.retraining import retraining_schedule
+from ogl_ext.workflows.settings import flag
+
+_SKIPPED_SHOWN = 5
+
+
+def print_plan(display: Display, job: Job, path: Path, supernet: Trainer | None) -> None:
+    """`supernet` is the search's trainer, or None when one architecture is retrained."""
+    settings, data = job.settings, job.data
+    place = f"{job.device}, {torch.get_num_threads()} threads"
+    if job.group.size > 1:
+        place += f" in each of {job.group.size} processes"
+    rows = {
+        "Data": "\n".join(
+            [
+                f"{data.name}: {len(data.classes)} classes, {data.channels}×{data.height}×"
+                f"{data.width}; {len(data.train):,} training, {len(data.valid):,} validation and "
+                f"{len(data.test):,} test images",
+                *data.notes,
+            ]
+        ),
+        "Run": f"{settings.space} space, {settings.preset} preset, seed {settings.seed}",
+        "Device": f"{place}; {job.backend} back end",
+    }
+    if supernet is not None:
+        rows |= _search_rows(job, supernet)
+    if settings.retrain:
+        feed, recipe = retraining_schedule(job)
+        rows["Retraining"] = _schedule(job.network_size, recipe, feed.batch_size)
+    display.table("Plan", rows | {"Folder": str(path)})
+    if data.skipped:
+        shown = "".join(f"\n  {e['file']}: {e['reason']}" for e in data.skipped[:_SKIPPED_SHOWN])
+        display.warn(f"{len(data.skipped):,} files were skipped; result.json lists all.{shown}")
+
+
+def _search_rows(job: Job, trainer: Trainer) -> dict[str, str]:
+    settings = job.settings
+    memory = format_bytes(trainer.method.memory_bytes())
+    method = f"{settings.sampler} sampler, method {settings.method}"
+    if settings.method == "ogl":
+        method += f", rank {settings.rank}; basis memory {memory}, fixed"
+    elif settings.method != "none":
+        method += f"; its memory is {memory}, fixed"
+    limits = "".join(
+        f", {flag(name)} {value}"
+        for name in ("max_params", "max_madds", "max_skips", "max_cost")
+        if (value := getattr(settings, name)) is not None
+    )
+    return {
+        "Supernet": _schedule(job.supernet_size, trainer.recipe, trainer.feed.batch_size),
+        "Method": method,
+        "Selection": f"{settings.candidates:,} candidates{limits}",
+    }
+
+
+def _schedule(size: Size, recipe: Recipe, batch_size: int) -> str:
+    epochs = recipe.steps / recipe.steps_per_epoch
+    return (
+        f"{size.cells} cells, {size.channels} channels; {recipe.steps:,} steps of {batch_size} "
+        f"images ({round(epochs, 1):g} epochs) at a rate of {recipe.lr:g}"
+    )
+
+
+def build_result(
+    job: Job,
+    architecture: Architecture,
+    supernet_accuracy: float | None,
+    retrained: Mapping[str, Any],
+    seconds: float,
+) -> dict[str, Any]:
+    """The content of `result.json`. `retrained` is empty after `--no-retrain`."""
+    data, cost = job.data, job.space.cost(architecture, job.task, job.network_size)
+    valid_accuracy = retrained.get("valid_accuracy")
+    return {
+        "space": job.settings.space,
+        "architecture": job.space.to_json(architecture),
+        "backend": job.backend,
+        "params": cost.params,
+        "madds": cost.madds,
+        "supernet_accuracy": supernet_accuracy,
+        "valid_accuracy": supernet_accuracy if valid_accuracy is None else valid_accuracy,
+        "test_accuracy": retrained.get("test_accuracy"),
+        "seconds": round(seconds, 1),
+        "classes": list(data.classes),
+        "samples": data.samples,
+        "skipped": [dict(entry) for entry in data.skipped],
+        "data": {
+            "name": data.name,
+            **{name: len(getattr(data, name)) for name in ("train", "valid", "test")},
+            **{name: getattr(data, name) for name in ("channels", "height", "width")},
+            "notes": list(data.notes),
+        },
+        "per_class": retrained.get("per_class"),
+        "confusion": retrained.get("confusion"),
+    }
+
+
+def print_result(display: Display, job: Job, path: Path, result: Mapping[str, Any]) -> None:
+    rows = {
+        "Architecture": job.space.to_text(job.space.from_json(result["architecture"])),
+        "Size": f"{result['params']:,} parameters, {result['madds']:,} multiply-adds",
+    }
+    if result["supernet_accuracy"] is not None:
+        rows["In the supernet"] = f"{result['supernet_accuracy']:.2%} on validation images"
+    if result["test_accuracy"] is None:
+        rows["Next"] = f"ogl retrain {shlex.quote(str(path))}"
+    else:
+        if not job.settings.retrain_on_valid:
+            rows["Validation"] = f"{result['valid_accuracy']:.2%}"
+        rows["Test"] = f"{result['test_accuracy']:.2%} on {result['data']['test']:,} unseen images"
+    rows |= {"Time": format_duration(result["seconds"]), "Folder": str(path)}
+    display.table("Result", rows)

@@ -1,0 +1,57 @@
+import pytest
+import torch
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+def _write_stripes(path, count=60, side=8, classes=3, seed=0):
+    """An .npz whose classes differ in which rows are bright."""
+    import numpy as np
+
+    labels = np.arange(count) % classes
+    images = np.random.default_rng(seed).integers(0, 100, (count, side, side), dtype=np.uint8)
+    bright = np.arange(side)[None, :] % (labels[:, None] + 2) == 0
+    images += (150 * bright[:, :, None]).astype(np.uint8)
+    np.savez(path, images=images, labels=np.array([f"every {n + 2}" for n in labels]))
+    return path
+
+
+@pytest.fixture(scope="session")
+def write_stripes():
+    return _write_stripes
+
+
+@pytest.fixture(scope="session")
+def tiny_search(tmp_path_factory):
+    """Arguments for `run_search` that finish in about a second."""
+    return {
+        "data": str(_write_stripes(tmp_path_factory.mktemp("data") / "stripes.npz", count=90)),
+        "device": "cpu",
+        "cells": 3,
+        "channels": 2,
+        "steps": 6,
+        "batch_size": 16,
+        "candidates": 5,
+        "finalists": 2,
+        "screen_images": 6,
+        "retrain_cells": 3,
+        "retrain_channels": 4,
+        "retrain_steps": 6,
+    }
+
+
+@pytest.fixture(scope="session")
+def finished_search(tmp_path_factory, tiny_search):
+    """The folder of a finished search. Tests share it, so they must leave it unchanged."""
+    from ogl_ext import run_search
+
+    folder = tmp_path_factory.mktemp("runs") / "search"
+    run_search(out=folder, quiet=True, **tiny_search)
+    return folder
