@@ -23,13 +23,16 @@ struct Depthwise {
 
   // Calls `visit(channel, first output pixel, run, offset in a ring row)` to cover a row.
   template <typename Visit>
-  [[gnu::always_inline]] static void for_runs(const Sweep& sweep, Visit visit) {
+  [[gnu::always_inline]] static void for_runs(const Sweep& sweep, Lookahead& ahead, Visit visit) {
     const int width = sweep.out.width;
     for (int channel = 0; channel < sweep.in_lanes; channel += kLanes) {
       const int64_t start = channel / kLanes * sweep.block_stride;
       int x = 0;
       const auto cover = [&](auto run, int end) {
-        for (; x + run <= end; x += run) visit(channel, x, run, start + x * kStride * kLanes);
+        for (; x + run <= end; x += run) {
+          ahead.tick();
+          visit(channel, x, run, start + x * kStride * kLanes);
+        }
       };
       // Widths of 7, 14 and 28 are as common as powers of two.
       cover(Constant<8>{}, width % 7 == 0 ? 0 : width);
@@ -39,11 +42,12 @@ struct Depthwise {
     }
   }
 
-  static void forward(const Sweep& sweep, int row, const float* ring, float* out) {
+  static void forward(const Sweep& sweep, int row, const float* ring, float* out,
+                      Lookahead& ahead) {
     const RowsUnder rows = sweep.rows_under(row);
     const int64_t pitch = sweep.in_lanes;
     const float* all_weights = sweep.depthwise.data();
-    for_runs(sweep, [&](int channel, int x, auto run, int64_t offset) {
+    for_runs(sweep, ahead, [&](int channel, int x, auto run, int64_t offset) {
       constexpr int kRun = decltype(run)::value;
       Floats sums[kRun] = {};
       _Pragma("GCC unroll 1") for (int ky = rows.first; ky < rows.end; ++ky) {
@@ -64,11 +68,11 @@ struct Depthwise {
   }
 
   static void backward(const Sweep& sweep, int row, const float* ring, const float* gradient,
-                       float* ring_gradient, float* weight_gradient) {
+                       float* ring_gradient, float* weight_gradient, Lookahead& ahead) {
     const RowsUnder rows = sweep.rows_under(row);
     const int64_t pitch = sweep.in_lanes;
     const float* all_weights = sweep.depthwise.data();
-    for_runs(sweep, [&](int channel, int x, auto run, int64_t offset) {
+    for_runs(sweep, ahead, [&](int channel, int x, auto run, int64_t offset) {
       constexpr int kRun = decltype(run)::value;
       Floats upstream[kRun];
       OGL_UNROLL
@@ -125,14 +129,15 @@ void with_shape(const layers::Window& window, Visit visit) {
 
 }  // namespace
 
-void depthwise_forward(const Sweep& sweep, int row, const float* ring, float* out) {
-  with_shape(sweep.window, [&](auto shape) { shape.forward(sweep, row, ring, out); });
+void depthwise_forward(const Sweep& sweep, int row, const float* ring, float* out,
+                       Lookahead& ahead) {
+  with_shape(sweep.window, [&](auto shape) { shape.forward(sweep, row, ring, out, ahead); });
 }
 
 void depthwise_backward(const Sweep& sweep, int row, const float* ring, const float* gradient,
-                        float* ring_gradient, float* weight_gradient) {
+                        float* ring_gradient, float* weight_gradient, Lookahead& ahead) {
   with_shape(sweep.window, [&](auto shape) {
-    shape.backward(sweep, row, ring, gradient, ring_gradient, weight_gradient);
+    shape.backward(sweep, row, ring, gradient, ring_gradient, weight_gradient, ahead);
   });
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/isa/layers/channels.h"
+#include "cpu/isa/layers/lookahead.h"
 
 namespace ogl::cpu::OGL_ISA {
 
@@ -80,7 +81,7 @@ template <bool kAdd, int kRows, int kVectors, typename Place>
 // rows.
 template <bool kAdd>
 [[gnu::noinline]] void multiply(Pixels from, int count, int taps, int depth, const float* matrix,
-                                int columns, Pixels to) {
+                                int columns, Pixels to, Lookahead& ahead) {
   for_panels(columns, [&](int column, auto vectors) {
     constexpr int kVectors = decltype(vectors)::value;
     for_tiles<tile_rows(kVectors)>(0, count, [&](int first, auto rows) {
@@ -89,6 +90,7 @@ template <bool kAdd>
       const float* row = matrix + int64_t{column} * taps * depth;
       int tap = 0;
       do {
+        ahead.tick();
         const float* pixels[kRows];
         OGL_UNROLL
         for (int r = 0; r < kRows; ++r) {
@@ -107,8 +109,8 @@ template <bool kAdd>
 
 // `matrix += fromᵀ × gradient`, where `gradient` holds `count` pixels of whole vectors.
 [[gnu::noinline]] inline void add_matrix_gradient(Pixels from, int count, int taps, int depth,
-                                                  const float* gradient, int columns,
-                                                  float* matrix) {
+                                                  const float* gradient, int columns, float* matrix,
+                                                  Lookahead& ahead) {
   const int64_t pitch = whole_vectors(columns);
   for_panels(columns, [&](int column, auto vectors) {
     constexpr int kVectors = decltype(vectors)::value;
@@ -117,6 +119,7 @@ template <bool kAdd>
       const int32_t* offsets = from.offsets + tap * from.tap_stride;
       float* panel = matrix + (int64_t{column} * taps + tap * kWidth) * depth;
       for_tiles<tile_rows(kVectors)>(0, depth, [&](int first, auto rows) {
+        ahead.tick();
         Floats sums[decltype(rows)::value][kVectors] = {};
         const float* row = gradient + column;
         int64_t p = 0;

@@ -45,13 +45,14 @@ class Pool {
 
 // Calls `visit(pool, is max pooling, channel, lanes, x)` for each vector of the output row.
 template <typename Visit>
-void for_outputs(const Sweep& sweep, int row, Visit visit) {
+void for_outputs(const Sweep& sweep, int row, Lookahead& ahead, Visit visit) {
   const auto cover = [&](const auto pool) {
     const int width = sweep.out.width;
     with_flag(sweep.window.kind == layers::Kind::kMaxPool, [&](auto maximum) {
       for_channels(sweep.out.channels, [&](int channel, auto lanes) {
         // Neighbours' windows overlap, so visiting them in turn would wait for each store.
         for (int phase = 0; phase < 3; ++phase) {
+          ahead.tick();
           for (int x = phase; x < width; x += 3) visit(pool, maximum, channel, lanes, x);
         }
       });
@@ -62,9 +63,10 @@ void for_outputs(const Sweep& sweep, int row, Visit visit) {
 
 }  // namespace
 
-[[gnu::flatten]] void pool_forward(const Sweep& sweep, int row, const float* ring, float* out) {
+[[gnu::flatten]] void pool_forward(const Sweep& sweep, int row, const float* ring, float* out,
+                                   Lookahead& ahead) {
   const int64_t pitch = sweep.out_lanes;
-  for_outputs(sweep, row, [=](const auto& pool, auto maximum, int channel, auto, int x) {
+  for_outputs(sweep, row, ahead, [=](const auto& pool, auto maximum, int channel, auto, int x) {
     Floats result = {};
     if constexpr (maximum) {
       result -= std::numeric_limits<float>::infinity();
@@ -84,26 +86,27 @@ void for_outputs(const Sweep& sweep, int row, Visit visit) {
 }
 
 [[gnu::flatten]] void pool_backward(const Sweep& sweep, int64_t image, int row, const float* ring,
-                                    const float* gradient, float* ring_gradient) {
+                                    const float* gradient, float* ring_gradient, Lookahead& ahead) {
   const int64_t pitch = sweep.out_lanes, out_pitch = sweep.out.pitch;
   const float* out = sweep.out.at(image, int64_t{row} * sweep.out.width);
-  for_outputs(sweep, row, [=](const auto& pool, auto maximum, int channel, auto lanes, int x) {
-    Floats left = load(gradient + x * pitch + channel);
-    if constexpr (maximum) {
-      // As in torch, the first tap that equals the maximum takes the whole gradient.
-      const Floats largest = lanes.read(out + x * out_pitch + channel);
-      pool.for_taps(channel, x, [&](int64_t tap) {
-        const auto below = load(ring + tap) < largest;
-        store(ring_gradient + tap, load(ring_gradient + tap) + (below ? Floats{} : left));
-        left = below ? left : Floats{};
+  for_outputs(
+      sweep, row, ahead, [=](const auto& pool, auto maximum, int channel, auto lanes, int x) {
+        Floats left = load(gradient + x * pitch + channel);
+        if constexpr (maximum) {
+          // As in torch, the first tap that equals the maximum takes the whole gradient.
+          const Floats largest = lanes.read(out + x * out_pitch + channel);
+          pool.for_taps(channel, x, [&](int64_t tap) {
+            const auto below = load(ring + tap) < largest;
+            store(ring_gradient + tap, load(ring_gradient + tap) + (below ? Floats{} : left));
+            left = below ? left : Floats{};
+          });
+        } else {
+          left *= pool.share(x);
+          pool.for_taps(channel, x, [&](int64_t tap) {
+            store(ring_gradient + tap, load(ring_gradient + tap) + left);
+          });
+        }
       });
-    } else {
-      left *= pool.share(x);
-      pool.for_taps(channel, x, [&](int64_t tap) {
-        store(ring_gradient + tap, load(ring_gradient + tap) + left);
-      });
-    }
-  });
 }
 
 }  // namespace ogl::cpu::OGL_ISA

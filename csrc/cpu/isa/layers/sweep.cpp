@@ -77,14 +77,13 @@ void Sweep::stage_row(int64_t image, int row, float* ring) const {
   const float* source = in.at(image, int64_t{row} * in.width);
   float* target = ring + row_offset(row);
   const int64_t width = in.width, pitch = in.pitch, step = pixel_stride;
-  const int64_t ahead = pitch * width * chunk_rows * window.stride;
+
   const Floats floor = broadcast(window.relu ? 0.f : -std::numeric_limits<float>::infinity());
   for_channels(in.channels, [&](int channel, auto lanes) {
     const Floats scale = load(input.scale + channel), shift = load(input.shift + channel);
     const float* from = source + channel;
     float* to = target + column_start(channel);
     for (int64_t x = 0; x < width; ++x, from += pitch, to += step) {
-      prefetch(from, ahead);
       const Floats value = lanes.read(from) * scale + shift;
       store(to, floor > value ? floor : value);  // in this order, NaN passes through
     }

@@ -21,13 +21,20 @@ struct RowsUnder {
   int64_t offsets[kWidestDepthwise];
 };
 
+// Output rows [first, end) of an image, and the input rows that they are the first to read.
+struct Chunk {
+  int64_t image;
+  int first, end, first_input, end_input;
+};
+
 class Sweep {
  public:
   explicit Sweep(const layers::WindowPass& pass);
 
-  // One past the last input row that output rows below `end` read.
-  int rows_needed(int end) const {
-    return std::clamp((end - 1) * window.stride + window.span() - window.padding, 0, in.height);
+  Chunk first_chunk(int64_t image) const { return chunk_from(image, 0, 0); }
+  Chunk next_chunk(const Chunk& chunk) const {
+    return chunk.end == out.height ? first_chunk(chunk.image + 1)
+                                   : chunk_from(chunk.image, chunk.end, chunk.end_input);
   }
   int64_t row_offset(int row) const { return row % ring_rows * row_size; }
   RowsUnder rows_under(int output_row) const;
@@ -70,15 +77,22 @@ class Sweep {
   }
 
  private:
+  Chunk chunk_from(int64_t image, int first, int first_input) const {
+    const int end = std::min(first + chunk_rows, out.height);
+    const int end_input = (end - 1) * window.stride + window.span() - window.padding;
+    return {image, first, end, first_input, std::clamp(end_input, 0, in.height)};
+  }
+
   std::vector<int32_t> patch_offsets_, input_offsets_, output_offsets_;
 };
 
 // Each handles one output row. `out` and `gradient` hold its pixels in whole vectors.
-void depthwise_forward(const Sweep& sweep, int row, const float* ring, float* out);
+void depthwise_forward(const Sweep& sweep, int row, const float* ring, float* out,
+                       Lookahead& ahead);
 void depthwise_backward(const Sweep& sweep, int row, const float* ring, const float* gradient,
-                        float* ring_gradient, float* weight_gradient);
-void pool_forward(const Sweep& sweep, int row, const float* ring, float* out);
+                        float* ring_gradient, float* weight_gradient, Lookahead& ahead);
+void pool_forward(const Sweep& sweep, int row, const float* ring, float* out, Lookahead& ahead);
 void pool_backward(const Sweep& sweep, int64_t image, int row, const float* ring,
-                   const float* gradient, float* ring_gradient);
+                   const float* gradient, float* ring_gradient, Lookahead& ahead);
 
 }  // namespace ogl::cpu::OGL_ISA

@@ -7,8 +7,8 @@ namespace {
 
 using layers::WindowGradients;
 
-void load_output_gradient(const Sweep& sweep, const WindowGradients& gradients, int64_t image,
-                          int64_t first, int count, float* chunk) {
+[[gnu::noinline]] void load_output_gradient(const Sweep& sweep, const WindowGradients& gradients,
+                                            int64_t image, int64_t first, int count, float* chunk) {
   const int64_t step = sweep.out_lanes, pitch = sweep.out.pitch;
   const int64_t upstream_pitch = gradients.upstream.pitch;
   const float sample_scale = gradients.sample_scale ? gradients.sample_scale[image] : 1.f;
@@ -20,19 +20,17 @@ void load_output_gradient(const Sweep& sweep, const WindowGradients& gradients, 
     const float* out = sweep.out.at(image, first) + channel;
     float* to = chunk + channel;
     for (int p = 0; p < count; ++p, upstream += upstream_pitch, out += pitch, to += step) {
-      prefetch(upstream, count * upstream_pitch);
-      prefetch(out, count * pitch);
       store(to, gain * lanes.read(upstream) + (slope * (lanes.read(out) - mean) + offset));
     }
   });
 }
 
 // Writes a finished row of the input's gradient through the ReLU, and clears it for the next row.
-void retire_row(const Sweep& sweep, const WindowGradients& gradients, int64_t image, int row,
-                const float* ring, float* ring_gradient) {
+[[gnu::noinline]] void retire_row(const Sweep& sweep, const WindowGradients& gradients,
+                                  int64_t image, int row, const float* ring, float* ring_gradient) {
   const int64_t width = sweep.in.width, first = row * width, step = sweep.pixel_stride;
   const int64_t pitch = gradients.input.pitch, base_pitch = gradients.base.pitch;
-  const int64_t ahead = width * sweep.chunk_rows * sweep.window.stride;
+
   const int64_t start = sweep.row_offset(row);
   const Floats floor = broadcast(sweep.window.relu ? 0.f : std::numeric_limits<float>::quiet_NaN());
   with_flag(gradients.base.data != nullptr, [&](auto has_base) {
@@ -44,9 +42,8 @@ void retire_row(const Sweep& sweep, const WindowGradients& gradients, int64_t im
       for (int64_t x = 0; x < width; ++x, in += step, from += step, to += pitch) {
         Floats value = load(in) <= floor ? Floats{} : load(from);
         store(from, Floats{});
-        prefetch(to, ahead * pitch);
+
         if constexpr (has_base) {
-          prefetch(base, ahead * base_pitch);
           value += lanes.read(base);
           base += base_pitch;
         }
@@ -79,18 +76,19 @@ struct Workspace {
 
 // Takes the output gradient of rows [first, end) back to the weights and the ring.
 void backward_chunk(const Sweep& sweep, const Workspace& work, const float* transposed,
-                    bool to_input, int64_t image, int first, int end) {
+                    bool to_input, const Chunk& chunk, Lookahead& ahead) {
+  const int first = chunk.first, end = chunk.end;
   const layers::Window& window = sweep.window;
   const int count = (end - first) * sweep.out.width;
   const int inputs = sweep.in.channels, outputs = sweep.out.channels;
   const Pixels output_gradient = sweep.output_chunk(work.output_gradient);
   if (window.is_dense()) {
     add_matrix_gradient(sweep.patches(work.ring, first), count, window.taps(), inputs,
-                        work.output_gradient, outputs, work.matrix_gradient);
+                        work.output_gradient, outputs, work.matrix_gradient, ahead);
     Pixels to = sweep.patches(work.ring_gradient, first);
     for (int tap = 0; tap < window.taps() && to_input; ++tap, to.offsets += to.tap_stride) {
       multiply<true>(output_gradient, count, 1, outputs,
-                     transposed + int64_t{tap} * outputs * sweep.in_lanes, inputs, to);
+                     transposed + int64_t{tap} * outputs * sweep.in_lanes, inputs, to, ahead);
     }
     return;
   }
@@ -98,45 +96,58 @@ void backward_chunk(const Sweep& sweep, const Workspace& work, const float* tran
   const float* gradient = work.output_gradient;
   if (window.has_matrix()) {
     for (int row = first; row < end; ++row) {
-      depthwise_forward(sweep, row, work.ring, work.filtered + (row - first) * row_size);
+      depthwise_forward(sweep, row, work.ring, work.filtered + (row - first) * row_size, ahead);
     }
     add_matrix_gradient(sweep.input_chunk(work.filtered), count, 1, inputs, work.output_gradient,
-                        outputs, work.matrix_gradient);
+                        outputs, work.matrix_gradient, ahead);
     multiply<false>(output_gradient, count, 1, outputs, transposed, inputs,
-                    sweep.input_chunk(work.filtered_gradient));
+                    sweep.input_chunk(work.filtered_gradient), ahead);
     gradient = work.filtered_gradient;
   }
   for (int row = first; row < end; ++row, gradient += row_size) {
     if (window.has_depthwise()) {
       depthwise_backward(sweep, row, work.ring, gradient, work.ring_gradient,
-                         work.depthwise_gradient);
+                         work.depthwise_gradient, ahead);
     } else {
-      pool_backward(sweep, image, row, work.ring, gradient, work.ring_gradient);
+      pool_backward(sweep, chunk.image, row, work.ring, gradient, work.ring_gradient, ahead);
     }
   }
 }
 
-void backward_image(const Sweep& sweep, const WindowGradients& gradients, const Workspace& work,
-                    const float* transposed, int64_t image) {
+void backward_images(const Sweep& sweep, const WindowGradients& gradients, const Workspace& work,
+                     const float* transposed, int64_t first_image, int64_t end_image) {
   const layers::Map &in = sweep.in, &out = sweep.out;
   const bool to_input = gradients.input.data != nullptr;
-  int staged = 0, retired = 0;
-  const auto retire_below = [&](int end) {
-    for (; retired < end && to_input; ++retired) {
-      retire_row(sweep, gradients, image, retired, work.ring, work.ring_gradient);
+  Lookahead ahead;
+  int retired = 0;
+  for (Chunk chunk = sweep.first_chunk(first_image), next; chunk.image < end_image; chunk = next) {
+    next = sweep.next_chunk(chunk);
+    // Input rows above the next chunk's window are finished once this chunk is. Those that no
+    // window reads find their place in the ring already cleared.
+    const int finished =
+        next.first == 0
+            ? in.height
+            : std::clamp(next.first * sweep.window.stride - sweep.window.padding, 0, in.height);
+    ahead.restart();
+    ahead.add(gradients.input, chunk.image, retired, finished);
+    if (gradients.base.data != gradients.input.data) {
+      ahead.add(gradients.base, chunk.image, retired, finished);
     }
-  };
-  for (int first = 0; first < out.height; first += sweep.chunk_rows) {
-    const int end = std::min(first + sweep.chunk_rows, out.height);
-    for (; staged < sweep.rows_needed(end); ++staged) {
-      retire_below(staged - sweep.ring_rows + 1);
-      sweep.stage_row(image, staged, work.ring);
+    ahead.add(in, next.image, next.first_input, next.end_input);
+    ahead.add(gradients.upstream, next.image, next.first, next.end);
+    ahead.add(out, next.image, next.first, next.end);
+
+    for (int row = chunk.first_input; row < chunk.end_input; ++row) {
+      sweep.stage_row(chunk.image, row, work.ring);
     }
-    load_output_gradient(sweep, gradients, image, int64_t{first} * out.width,
-                         (end - first) * out.width, work.output_gradient);
-    backward_chunk(sweep, work, transposed, to_input, image, first, end);
+    load_output_gradient(sweep, gradients, chunk.image, int64_t{chunk.first} * out.width,
+                         (chunk.end - chunk.first) * out.width, work.output_gradient);
+    backward_chunk(sweep, work, transposed, to_input, chunk, ahead);
+    for (int row = retired; row < finished && to_input; ++row) {
+      retire_row(sweep, gradients, chunk.image, row, work.ring, work.ring_gradient);
+    }
+    retired = next.first == 0 ? 0 : finished;
   }
-  retire_below(in.height);  // rows that no window reads find their place already cleared
 }
 
 }  // namespace
@@ -164,9 +175,7 @@ void window_backward(const layers::WindowPass& pass, const WindowGradients& grad
     const Workspace work(sweep, memory.data() + part * part_size);
     std::fill(work.ring_gradient, work.ring, 0.f);
     sweep.clear_ring(work.ring);
-    for (int64_t image = first_image; image < end_image; ++image) {
-      backward_image(sweep, gradients, work, transposed.data(), image);
-    }
+    backward_images(sweep, gradients, work, transposed.data(), first_image, end_image);
   });
 
   const Workspace total(sweep, memory.data());

@@ -18,7 +18,7 @@ void emit(const Sweep& sweep, int64_t image, int64_t first, int count, const flo
     Floats sum = {}, squares = {}, other_sum = {}, other_squares = {};
     const auto take = [&](Floats& total, Floats& total_squares) {
       const Floats value = load(from), distance = value - pivot;
-      prefetch(to, count * pitch);
+
       lanes.write(to, value);
       total += distance;
       total_squares += distance * distance;
@@ -58,23 +58,29 @@ void window_forward(const layers::WindowPass& pass, float* moments, int threads)
     float* filtered = ring + sweep.ring_size;
     float* result = window.has_matrix() ? filtered + filtered_size : filtered;
     sweep.clear_ring(ring);
-    for (int64_t image = first_image; image < end_image; ++image) {
-      int staged = 0;
-      for (int first = 0; first < out.height; first += sweep.chunk_rows) {
-        const int end = std::min(first + sweep.chunk_rows, out.height);
-        const int count = (end - first) * out.width;
-        for (; staged < sweep.rows_needed(end); ++staged) sweep.stage_row(image, staged, ring);
-        for (int row = first; row < end && !window.is_dense(); ++row) {
-          float* to = filtered + int64_t{row - first} * out.width * sweep.in_lanes;
-          (window.has_depthwise() ? depthwise_forward : pool_forward)(sweep, row, ring, to);
-        }
-        if (window.has_matrix()) {
-          multiply<false>(
-              window.is_dense() ? sweep.patches(ring, first) : sweep.input_chunk(filtered), count,
-              window.taps(), in.channels, matrix.data(), out.channels, sweep.output_chunk(result));
-        }
-        emit(sweep, image, int64_t{first} * out.width, count, result, moments);
+    Lookahead ahead;
+    for (Chunk chunk = sweep.first_chunk(first_image), next; chunk.image < end_image;
+         chunk = next) {
+      next = sweep.next_chunk(chunk);
+      ahead.restart();
+      ahead.add(out, chunk.image, chunk.first, chunk.end);
+      ahead.add(in, next.image, next.first_input, next.end_input);
+      const int first = chunk.first, end = chunk.end;
+      const int count = (end - first) * out.width;
+      for (int row = chunk.first_input; row < chunk.end_input; ++row) {
+        sweep.stage_row(chunk.image, row, ring);
       }
+      for (int row = first; row < end && !window.is_dense(); ++row) {
+        float* to = filtered + int64_t{row - first} * out.width * sweep.in_lanes;
+        (window.has_depthwise() ? depthwise_forward : pool_forward)(sweep, row, ring, to, ahead);
+      }
+      if (window.has_matrix()) {
+        multiply<false>(
+            window.is_dense() ? sweep.patches(ring, first) : sweep.input_chunk(filtered), count,
+            window.taps(), in.channels, matrix.data(), out.channels, sweep.output_chunk(result),
+            ahead);
+      }
+      emit(sweep, chunk.image, int64_t{first} * out.width, count, result, moments);
     }
   });
 }
