@@ -14,6 +14,8 @@ COMMANDS = {
     "search": "Train a supernet, select an architecture, retrain it and test it",
     "retrain": "Train one architecture from scratch and test it",
     "describe": "Show the size of an architecture, and draw it",
+    "export": "Write a trained model as ONNX",
+    "predict": "Give the class and its probability for each image",
     "info": "Show versions, the back ends built, and the one in use",
 }
 

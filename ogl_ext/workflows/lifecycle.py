@@ -11,6 +11,7 @@ import torch
 
 from ogl_ext.data.readers import DataSource
 from ogl_ext.errors import InputError
+from ogl_ext.report import write_report
 from ogl_ext.runs import RunFolder, read_json, unused_path
 from ogl_ext.spaces import Space, get_space
 from ogl_ext.training import join_group, resolve_device
@@ -88,7 +89,7 @@ class Launch:
                 result = group.from_leader(lambda: read_json(session.path / RESULT))
             else:
                 self.display.line(f"{path} is already finished.")
-            session.write(_finish)
+            session.write(lambda folder: _finish(folder, job.space))
         print_result(self.display, job, session.path, result)
         return result
 
@@ -154,5 +155,6 @@ def _fresh_folder(command: str) -> Path:
         return path
 
 
-def _finish(folder: RunFolder) -> None:
+def _finish(folder: RunFolder, space: Space) -> None:
+    write_report(folder.path, space)
     folder.remove_checkpoints()

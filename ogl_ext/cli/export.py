@@ -1,0 +1,21 @@
+"""`ogl export`."""
+
+import argparse
+
+from ogl_ext.cli.model_flags import add_model_flags
+from ogl_ext.workflows.display import Display
+from ogl_ext.workflows.export import CHECKED_BATCHES, export_onnx
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_flags(parser)
+    parser.add_argument("--onnx", required=True, metavar="FILE", help="the ONNX file to write")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    difference = export_onnx(arguments.run, arguments.onnx, space=arguments.space)
+    batches = " and ".join(map(str, CHECKED_BATCHES))
+    Display().line(
+        f"Wrote {arguments.onnx}. In ONNX Runtime its logits are within {difference:.1e} of "
+        f"torch's, at batch sizes {batches}."
+    )

@@ -1,0 +1,50 @@
+"""`ogl predict`."""
+
+import argparse
+import json
+import sys
+
+from ogl_ext.cli.model_flags import add_model_flags
+from ogl_ext.errors import InputError
+from ogl_ext.training import resolve_device
+from ogl_ext.workflows.display import Display, printable
+from ogl_ext.workflows.model_file import load_model
+from ogl_ext.workflows.predict import Prediction, predict
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_flags(parser)
+    add = parser.add_argument
+    add("images", nargs="+", metavar="IMAGE", help="image files, folders of them, or .npz files")
+    add("--top", type=int, default=1, metavar="N", help="classes to show per image (default: 1)")
+    add("--json", action="store_true", help="print one JSON object per image")
+    add("--device", default="auto", help="auto, cpu, cuda or cuda:N")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if arguments.top < 1:
+        raise InputError(f"--top {arguments.top} shows no class. Give 1 or more.")
+    model = load_model(arguments.run, resolve_device(arguments.device), space=arguments.space)
+    display, unreadable = Display(), 0
+    for outcome in predict(model, arguments.images, arguments.top):
+        if isinstance(outcome, InputError):
+            display.warn(str(outcome))
+            unreadable += 1
+        else:
+            print(_as_json(outcome) if arguments.json else _as_text(outcome))
+    if unreadable:
+        raise InputError(f"Files that could not be read, and have no prediction: {unreadable:,}.")
+
+
+def _as_text(prediction: Prediction) -> str:
+    cells = [prediction.file]
+    for name, probability in prediction.ranking:
+        cells += [name, f"{probability:.4f}"]
+    line = "\t".join(printable(cell).replace("\n", "\\n") for cell in cells)
+    encoding = sys.stdout.encoding or "utf-8"
+    return line.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def _as_json(prediction: Prediction) -> str:
+    top = [{"class": name, "probability": round(value, 6)} for name, value in prediction.ranking]
+    return json.dumps({"file": prediction.file, **top[0], "top": top})
