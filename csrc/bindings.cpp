@@ -160,11 +160,8 @@ layers::BatchNorm norm_of(const py::tuple& fields) {
 }
 
 layers::Unit unit_of(const py::tuple& fields) {
-  const int kind = fields[0].cast<int>();
-  if (kind < 0 || kind > static_cast<int>(layers::Kind::kAveragePool)) {
-    throw py::value_error("unknown kind of window: " + std::to_string(kind));
-  }
-  return {{static_cast<layers::Kind>(kind), fields[1].cast<bool>(), fields[2].cast<int>(),
+  return {{static_cast<layers::Kind>(fields[0].cast<int>()),
+           static_cast<layers::Activation>(fields[1].cast<int>()), fields[2].cast<int>(),
            fields[3].cast<int>(), fields[4].cast<int>(), fields[5].cast<int>()},
           fields[6].cast<bool>(),
           fields[7].cast<std::vector<int>>(),

@@ -11,10 +11,14 @@ namespace {
 // `map`, times a scale per image if there is one. Without `memory`, it is the caller's.
 struct Gradient : Result {
   std::vector<float> sample_scale;
+  std::vector<float> sums =
+      {};  // what `sums_of` would give, if the last kernel to write `map` found it
 
   explicit operator bool() const { return map.data != nullptr; }
   bool is_writable() const { return memory.use_count() == 1; }
 };
+
+int64_t sums_size(const Map& map) { return map.batch * 2 * padded(map.channels); }
 
 class Backward {
  public:
@@ -74,7 +78,7 @@ class Backward {
 
   // [image][2][padded channel], as gradient_sums defines them.
   std::vector<float> sums_of(const Gradient& gradient, const Value& value) const {
-    std::vector<float> sums(value.map.batch * 2 * padded(value.map.channels));
+    std::vector<float> sums(sums_size(value.map));
     OGL_DISPATCH(gradient_sums)(gradient.map, value.map, value.mean.data(), sums.data(), threads_);
     return sums;
   }
@@ -118,7 +122,8 @@ class Backward {
     float *weight = result(norm.weight), *bias = result(norm.bias);
     if (!norm.uses_batch() && !weight && !bias) return;
     const Map& map = value.map;
-    const std::vector<float> sums = sums_of(gradient, value);
+    const std::vector<float> sums =
+        gradient.sums.empty() ? sums_of(gradient, value) : gradient.sums;
     const int stride = padded(map.channels);
     std::vector<double> sum(map.channels), product(map.channels);
     for (int64_t image = 0; image < map.batch; ++image) {
@@ -150,6 +155,10 @@ class Backward {
     Result target;
     if (input.needs_gradient) target = base.is_writable() ? base : allocate(input.map);
 
+    const bool completes = input.needs_gradient && &plan_.steps[input.first_step] == &step;
+    const bool normalised = !input.inverse_deviation.empty();
+    std::vector<float> input_sums(completes && normalised ? sums_size(input.map) : 0);
+
     const UnitWeights weights(unit, tensors_, input.map, output.map);
     const UnitWeights weight_gradients(unit, tensors_, input.map, output.map);
     weights.read();
@@ -164,9 +173,11 @@ class Backward {
                                     target.map,
                                     base.map,
                                     weight_gradients.depthwise(),
-                                    weight_gradients.matrix()};
+                                    weight_gradients.matrix(),
+                                    input_sums.empty() ? nullptr : input_sums.data(),
+                                    input.mean.data()};
     OGL_DISPATCH(window_backward)(pass, gradients, threads_);
-    base = {target, {}};
+    base = {target, {}, std::move(input_sums)};
     for (int weight : unit.weights) result(weight);
     weight_gradients.add_to(result_data_);
   }

@@ -53,8 +53,8 @@ struct Value {
   Map map;
   std::shared_ptr<Buffer> memory;
   std::vector<float> scale, shift, mean, inverse_deviation;
-  int output_channel = kNone;  // where it lies in the concatenated output
-  int last_step = kNone;
+  int output_channel = kNone;                 // where it lies in the concatenated output
+  int first_step = kNone, last_step = kNone;  // of those that read it
   bool needs_gradient = false;
   bool kept = false;  // the backward pass reads it
 

@@ -41,10 +41,12 @@ enum class Kind {
   kAveragePool,  // padding does not count
 };
 
-// An optional ReLU, then a square sliding window.
+enum class Activation { kNone, kRelu, kHardSwish };
+
+// An activation, then a square sliding window.
 struct Window {
   Kind kind;
-  bool relu;
+  Activation activation;
   int kernel, stride, dilation, padding;
 
   int span() const { return (kernel - 1) * dilation + 1; }
@@ -74,6 +76,10 @@ struct WindowGradients {
   Map input;  // written unless its data is null
   Map base;   // added to `input` unless its data is null; it may be the same memory
   float *depthwise, *matrix;
+  // If given, this starts at zero and gets what gradient_sums would give for `input`, which saves a
+  // pass over memory.
+  float* input_sums;
+  const float* input_mean;
 };
 
 }  // namespace ogl::layers

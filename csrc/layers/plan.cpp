@@ -33,6 +33,9 @@ void check_window(const Unit& unit) {
   require(w.kernel >= 1 && w.kernel <= 7 && w.stride >= 1 && w.stride <= 2 && w.dilation >= 1 &&
               w.dilation <= 2 && w.padding >= 0 && w.padding <= w.span() / 2,
           "a kernel up to 7, a stride and dilation up to 2, and at most half a window of padding");
+  require(w.kind >= Kind::kDense && w.kind <= Kind::kAveragePool &&
+              w.activation >= Activation::kNone && w.activation <= Activation::kHardSwish,
+          "a known window and activation");
   if (w.has_depthwise()) {
     require(w.kernel % 2 == 1 && w.kernel > 1, "a depthwise kernel of 3, 5 or 7");
   } else if (w.kind != Kind::kDense) {
@@ -120,7 +123,9 @@ class Planner {
 
   int add_step(Step step) {
     for (const Operand& operand : step.operands) {
-      plan_.values[operand.value].last_step = static_cast<int>(plan_.steps.size());
+      Value& value = plan_.values[operand.value];
+      value.last_step = static_cast<int>(plan_.steps.size());
+      if (value.first_step == kNone) value.first_step = value.last_step;
     }
     return plan_.steps.emplace_back(std::move(step)).result;
   }

@@ -1,6 +1,6 @@
 """Describes runs of torch layers in the terms of the native kernels.
 
-A unit is an optional ReLU, one sliding window (a convolution, a depthwise and 1×1 pair, or a pool)
+A unit is an activation, one sliding window (a convolution, a depthwise and 1×1 pair, or a pool)
 and an optional batch norm. Descriptions are made afresh for each call, so they never go stale.
 The field order of the tuples is read by `csrc/bindings.cpp`.
 """
@@ -24,6 +24,12 @@ class Kind(IntEnum):
     AVERAGE_POOL = 5
 
 
+class Activation(IntEnum):
+    NONE = 0
+    RELU = 1
+    HARD_SWISH = 2
+
+
 class Norm(NamedTuple):
     weight: int
     bias: int
@@ -37,7 +43,7 @@ class Norm(NamedTuple):
 
 class Unit(NamedTuple):
     kind: Kind
-    relu: bool
+    activation: Activation
     kernel: int
     stride: int
     dilation: int
@@ -93,6 +99,12 @@ def _geometry(*settings: int | Sequence[int] | str) -> tuple[int, int, int, int]
     return kernel, stride, dilation, padding
 
 
+def _activation(layer: nn.Module | None) -> Activation:
+    if is_plain(layer, nn.ReLU):
+        return Activation.RELU
+    return Activation.HARD_SWISH if is_plain(layer, nn.Hardswish) else Activation.NONE
+
+
 def _window(layer: nn.Module | None) -> _Window | None:
     if is_plain(layer, nn.Conv2d):
         geometry = _geometry(layer.kernel_size, layer.stride, layer.dilation, layer.padding)
@@ -138,11 +150,11 @@ class Builder:
         covered = 0
         ahead = [*layers, None]
         while covered < len(layers):
-            relu = is_plain(layer := ahead[covered], nn.ReLU)
-            # A leading in-place ReLU changes the caller's tensor, which only torch can do.
-            if relu and covered == 0 and getattr(layer, "inplace", False):
+            activation = _activation(ahead[covered])
+            # A leading in-place activation changes the caller's tensor, which only torch can do.
+            if activation and covered == 0 and getattr(layers[0], "inplace", False):
                 break
-            first = covered + relu
+            first = covered + bool(activation)
             window = _window(ahead[first])
             if window is None:
                 break
@@ -152,14 +164,15 @@ class Builder:
             weights = self._weights(layers[first:covered])
             norm = self._norm(ahead[covered])
             covered += norm is not None
-            units.append(Unit(kind, relu, *window.geometry, window.round_up, weights, norm))
+            units.append(Unit(kind, activation, *window.geometry, window.round_up, weights, norm))
         return tuple(units), covered
 
     def factorized(self, even: nn.Module, odd: nn.Module, norm: nn.Module) -> Unit | None:
         described = self._norm(norm)
         if described is None or not _window(even) == _window(odd) == _STRIDED_POINTWISE:
             return None
-        return Unit(Kind.FACTORIZED, True, 2, 2, 1, 0, True, self._weights([even, odd]), described)
+        weights = self._weights([even, odd])
+        return Unit(Kind.FACTORIZED, Activation.RELU, 2, 2, 1, 0, True, weights, described)
 
     def _weights(self, layers: Sequence[nn.Module]) -> tuple[int, ...]:
         return tuple(self.index(layer.weight) for layer in layers if isinstance(layer, nn.Conv2d))

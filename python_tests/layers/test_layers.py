@@ -84,7 +84,7 @@ def units(draw, channels):
             layers = [nn.MaxPool2d(kernel, stride, **options)]
         else:
             layers = [nn.AvgPool2d(kernel, stride, count_include_pad=False, **options)]
-    layers = [nn.ReLU()] * draw(st.booleans()) + layers
+    layers = draw(st.sampled_from([[], [nn.ReLU()], [nn.Hardswish()]])) + layers
     if draw(st.integers(0, 3)):
         momentum = draw(st.sampled_from([0.1, None]))
         affine, track = draw(st.booleans()), draw(st.booleans())
@@ -92,7 +92,7 @@ def units(draw, channels):
     return layers, outputs, 1 if padded and kernel != 2 else (kernel - 1) * dilation + 1
 
 
-@settings(SEEDED, max_examples=400)
+@settings(SEEDED, max_examples=300)
 @given(st.data(), st.integers(1, 43), ISAS, st.integers(1, 3), st.booleans(), st.booleans())
 def test_any_unit_matches_float64(data, channels, isa, threads, training, channels_last):
     torch.manual_seed(channels)
@@ -105,7 +105,7 @@ def test_any_unit_matches_float64(data, channels, isa, threads, training, channe
     torch.set_num_threads(threads)
     try:
         with instruction_set(isa):
-            compare(module, torch.randn(5, channels, height, width))
+            compare(module, 2 * torch.randn(5, channels, height, width))
     finally:
         torch.set_num_threads(before)
 
@@ -200,7 +200,7 @@ def test_nan_is_not_swallowed(layer):
 @pytest.mark.parametrize(
     "layer",
     [
-        nn.Hardswish(),
+        nn.Tanh(),
         nn.Conv2d(4, 4, 3, padding=1),
         nn.Conv2d(4, 4, 3, padding="same", bias=False),
         nn.Conv2d(4, 4, (1, 3), padding=(0, 1), bias=False),

@@ -1,5 +1,7 @@
 #include "cpu/isa/layers/sweep.h"
 
+#include "cpu/isa/layers/activation.h"
+
 namespace ogl::cpu::OGL_ISA {
 namespace {
 
@@ -73,20 +75,20 @@ void Sweep::clear_ring(float* ring) const {
   std::fill_n(ring, ring_size, maximum ? -std::numeric_limits<float>::infinity() : 0.f);
 }
 
-void Sweep::stage_row(int64_t image, int row, float* ring) const {
+[[gnu::flatten]] void Sweep::stage_row(int64_t image, int row, float* ring) const {
   const float* source = in.at(image, int64_t{row} * in.width);
   float* target = ring + row_offset(row);
   const int64_t width = in.width, pitch = in.pitch, step = pixel_stride;
 
-  const Floats floor = broadcast(window.relu ? 0.f : -std::numeric_limits<float>::infinity());
-  for_channels(in.channels, [&](int channel, auto lanes) {
-    const Floats scale = load(input.scale + channel), shift = load(input.shift + channel);
-    const float* from = source + channel;
-    float* to = target + column_start(channel);
-    for (int64_t x = 0; x < width; ++x, from += pitch, to += step) {
-      const Floats value = lanes.read(from) * scale + shift;
-      store(to, floor > value ? floor : value);  // in this order, NaN passes through
-    }
+  with_activation(window.activation, [&](auto activation) {
+    for_channels(in.channels, [&](int channel, auto lanes) {
+      const Floats scale = load(input.scale + channel), shift = load(input.shift + channel);
+      const float* from = source + channel;
+      float* to = target + column_start(channel);
+      for (int64_t x = 0; x < width; ++x, from += pitch, to += step) {
+        store(to, activation.apply(lanes.read(from) * scale + shift));
+      }
+    });
   });
 }
 

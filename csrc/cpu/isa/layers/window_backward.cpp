@@ -1,5 +1,6 @@
 // The backward pass of window_forward and of the batch norm after it, in one pass over memory.
 // The depthwise result is computed again, which is faster than storing it and reading it back.
+#include "cpu/isa/layers/activation.h"
 #include "cpu/isa/layers/sweep.h"
 
 namespace ogl::cpu::OGL_ISA {
@@ -25,30 +26,45 @@ using layers::WindowGradients;
   });
 }
 
-// Writes a finished row of the input's gradient through the ReLU, and clears it for the next row.
-[[gnu::noinline]] void retire_row(const Sweep& sweep, const WindowGradients& gradients,
-                                  int64_t image, int row, const float* ring, float* ring_gradient) {
+// Writes a finished row of the input's gradient through the activation, and clears its place.
+[[gnu::noinline, gnu::flatten]] void retire_row(const Sweep& sweep,
+                                                const WindowGradients& gradients, int64_t image,
+                                                int row, float* ring_gradient) {
   const int64_t width = sweep.in.width, first = row * width, step = sweep.pixel_stride;
-  const int64_t pitch = gradients.input.pitch, base_pitch = gradients.base.pitch;
-
-  const int64_t start = sweep.row_offset(row);
-  const Floats floor = broadcast(sweep.window.relu ? 0.f : std::numeric_limits<float>::quiet_NaN());
-  with_flag(gradients.base.data != nullptr, [&](auto has_base) {
+  const int64_t in_pitch = sweep.in.pitch, pitch = gradients.input.pitch,
+                base_pitch = gradients.base.pitch;
+  const int stride = layers::padded(sweep.in.channels);
+  float* ring_row = ring_gradient + sweep.row_offset(row);
+  const auto retire = [&](auto activation, auto has_base, auto has_sums) {
     for_channels(sweep.in.channels, [&](int channel, auto lanes) {
-      const float* in = ring + start + sweep.column_start(channel);
-      float* from = ring_gradient + start + sweep.column_start(channel);
-      float* to = gradients.input.at(image, first) + channel;
+      const Floats scale = load(sweep.input.scale + channel),
+                   shift = load(sweep.input.shift + channel);
+      const Floats mean = load(gradients.input_mean + channel);
+      const float* in = sweep.in.at(image, first) + channel;
       const float* base = has_base ? gradients.base.at(image, first) + channel : nullptr;
-      for (int64_t x = 0; x < width; ++x, in += step, from += step, to += pitch) {
-        Floats value = load(in) <= floor ? Floats{} : load(from);
+      float* from = ring_row + sweep.column_start(channel);
+      float* to = gradients.input.at(image, first) + channel;
+      Floats sum = {}, product = {};
+      for (int64_t x = 0; x < width; ++x, in += in_pitch, from += step, to += pitch) {
+        const Floats raw = lanes.read(in);
+        Floats value = activation.backward(raw * scale + shift, load(from));
         store(from, Floats{});
-
-        if constexpr (has_base) {
-          value += lanes.read(base);
-          base += base_pitch;
-        }
+        if constexpr (has_base) value += lanes.read(base + x * base_pitch);
         lanes.write(to, value);
+        sum += value;
+        product += value * (raw - mean);
       }
+      if constexpr (has_sums) {
+        float* sums = gradients.input_sums + image * 2 * stride + channel;
+        store(sums, load(sums) + sum);
+        store(sums + stride, load(sums + stride) + product);
+      }
+    });
+  };
+  with_activation(sweep.window.activation, [&](auto activation) {
+    with_flag(gradients.base.data != nullptr, [&](auto has_base) {
+      with_flag(gradients.input_sums != nullptr,
+                [&](auto has_sums) { retire(activation, has_base, has_sums); });
     });
   });
 }
@@ -144,7 +160,7 @@ void backward_images(const Sweep& sweep, const WindowGradients& gradients, const
                          (chunk.end - chunk.first) * out.width, work.output_gradient);
     backward_chunk(sweep, work, transposed, to_input, chunk, ahead);
     for (int row = retired; row < finished && to_input; ++row) {
-      retire_row(sweep, gradients, chunk.image, row, work.ring, work.ring_gradient);
+      retire_row(sweep, gradients, chunk.image, row, work.ring_gradient);
     }
     retired = next.first == 0 ? 0 : finished;
   }

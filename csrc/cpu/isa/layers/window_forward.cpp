@@ -1,4 +1,4 @@
-// Normalisation, ReLU, a window and the output's statistics, in one pass over memory.
+// Normalisation, activation, a window and the output's statistics, in one pass over memory.
 #include "cpu/isa/layers/sweep.h"
 
 namespace ogl::cpu::OGL_ISA {
