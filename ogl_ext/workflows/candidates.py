@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -20,6 +21,9 @@ from ogl_ext.workflows.job import Job
 CostFunction = Callable[[nn.Module, Tensor], float]
 
 _LEAST_CONVOLUTION_SHARE = 1 / 3
+# A cost function may be slow. It is called this often for the first check, and at most this
+# often again per candidate wanted.
+_COST_PROBES = 20
 
 
 def is_degenerate(space: Space, architecture: Any) -> bool:
@@ -60,26 +64,33 @@ class CandidatePool:
 
     def check(self) -> None:
         """Refuse limits that nothing meets, before any training."""
-        self._limits.check()
-        try:
-            self._limits.sample(1, seeded_generator(self._job.settings.seed, "candidates"))
-        except InputError as error:
-            if not self.costs:
-                raise
+        job, limit = self._job, self._job.settings.max_cost
+        generator = seeded_generator(job.settings.seed, "limits")
+        within_size = replace(self._limits, accept=None)
+        within_size.sample(1, generator)
+        if limit is None:
+            return
+        smallest = job.space.smallest(lambda a: job.space.cost(a, job.task, job.network_size).madds)
+        tried = [smallest, *within_size.sample(_COST_PROBES, generator)]
+        if not any(map(self._limits.allows, tried)):
             raise InputError(
-                f"--max-cost {self._job.settings.max_cost:g} cannot be met: the minimum among "
-                f"{len(self.costs)} architectures was {min(self.costs.values()):g}. Raise it, or "
-                "lower --retrain-cells or --retrain-channels."
-            ) from error
+                f"--max-cost {limit:g} cannot be met: the minimum among {len(self.costs)} "
+                f"architectures, small ones included, is {min(self.costs.values()):g}. Raise it, "
+                "or lower --retrain-cells or --retrain-channels."
+            )
 
     def draw(self, sampler: Sampler) -> list[Architecture]:
         """Distinct candidates. Degenerate ones compete if allowed, or if no others are found."""
         if not self._job.settings.allow_degenerate:
-            try:
+            with suppress(InputError):
                 return self._draw(sampler, replace(self._limits, accept=self._is_sound))
-            except InputError:
-                pass
-        return self._draw(sampler, self._limits)
+        try:
+            return self._draw(sampler, self._limits)
+        except InputError:
+            # The calls to the cost function are spent, but `check` saw some that meet it.
+            if not (known := list(filter(self._limits.allows, list(self.costs)))):
+                raise
+            return known[: self._job.settings.candidates]
 
     def _draw(self, sampler: Sampler, limits: Limits) -> list[Architecture]:
         generator = seeded_generator(self._job.settings.seed, "candidates")
@@ -94,6 +105,8 @@ class CandidatePool:
         if self._cost is None or limit is None:
             return True
         if architecture not in self.costs:
+            if len(self.costs) > _COST_PROBES * (job.settings.candidates + 1):
+                return False
             with seeded(job.settings.seed, "cost"), torch.no_grad():
                 network = job.space.network(architecture, job.task, job.network_size).eval()
                 set_backend(network, job.backend_request)
@@ -103,10 +116,11 @@ class CandidatePool:
 
 
 def _as_number(value: Any) -> float:
+    """NaN meets no limit."""
     try:
         number = float(value)
     except (TypeError, ValueError):
-        number = math.nan
-    if math.isnan(number):
-        raise InputError(f"The --cost function returned {value!r:.80}. Make it return a number.")
-    return number
+        raise InputError(
+            f"The --cost function returned {value!r:.80}. Make it return a number."
+        ) from None
+    return math.inf if math.isnan(number) else number

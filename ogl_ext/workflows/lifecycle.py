@@ -83,9 +83,8 @@ class Launch:
             session = Session(job, Path(path), next(iter(folders), None), self.display, stop)
             if result is None:
                 session.load()
-                # The leader's, so that even the time taken is the same in every process.
-                outcome = work(session)
-                session.write_json(RESULT, outcome)
+                session.write_json(RESULT, work(session))
+                # As written, so that even the time taken is the same in every process.
                 result = group.from_leader(lambda: read_json(session.path / RESULT))
             else:
                 self.display.line(f"{path} is already finished.")
@@ -129,7 +128,12 @@ def launch(request: Request, space: Space | None = None) -> Iterator[Launch]:
 
 def _stored_config(request: Request) -> dict[str, Any] | None:
     out = request.out
-    if not request.resume or out is None:
+    if out is None:
+        return None
+    if not request.resume:
+        if os.path.exists(out / config.FILE):  # noqa: PTH110
+            # Refuses the earlier run's folder now, and not after reading all the data.
+            RunFolder(out).close()
         return None
     if not os.path.isdir(out):  # noqa: PTH112 (Path's raises on names that are too long)
         raise InputError(

@@ -12,6 +12,7 @@ from ogl_ext.errors import InputError
 from ogl_ext.spaces import get_space, read_architecture
 from ogl_ext.workflows import config
 from ogl_ext.workflows.lifecycle import Request, Result, launch
+from ogl_ext.workflows.memory import check_memory
 from ogl_ext.workflows.presets import override
 from ogl_ext.workflows.retraining import retrain
 from ogl_ext.workflows.session import Session
@@ -59,6 +60,8 @@ def run_retrain(
         return build_result(session.job, parsed, None, retrained, session.seconds)
 
     with launch(replace(request, given=given), space) as launched:
+        job = launched.job
+        check_memory(job, parsed, job.network_size, job.settings.retrain_batch_size)
         return launched.execute(work, space.to_json(parsed))
 
 

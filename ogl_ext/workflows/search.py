@@ -7,10 +7,11 @@ from ogl_ext.data.readers import DataSource
 from ogl_ext.errors import InputError
 from ogl_ext.methods import METHODS
 from ogl_ext.samplers import SAMPLERS, Sampler
-from ogl_ext.training import Trainer
+from ogl_ext.training import Trainer, seeded_generator
 from ogl_ext.workflows.candidates import CandidatePool, CostFunction, is_degenerate
 from ogl_ext.workflows.job import PYTHON_OBJECT, Job
 from ogl_ext.workflows.lifecycle import Request, Result, launch
+from ogl_ext.workflows.memory import check_memory
 from ogl_ext.workflows.plugins import configured, import_cost
 from ogl_ext.workflows.retraining import retrain
 from ogl_ext.workflows.selection import select
@@ -48,9 +49,17 @@ def run_search(
         job = launched.job
         pool = CandidatePool(job, cost_function)
         job.group.from_leader(pool.check)
+        _check_memory(job)
         # In a list, so that the search can drop it and free the supernet before retraining.
         trainers = [supernet_trainer(job)]
         return launched.execute(lambda session: _search(session, trainers, pool))
+
+
+def _check_memory(job: Job) -> None:
+    settings, typical = job.settings, job.space.sample(seeded_generator(0, "typical"))
+    check_memory(job, typical, job.supernet_size, settings.batch_size)
+    if settings.retrain:
+        check_memory(job, typical, job.network_size, settings.retrain_batch_size)
 
 
 def _search(session: Session, trainers: list[Trainer], pool: CandidatePool) -> Result:

@@ -16,6 +16,9 @@ from ogl_ext.workflows.signals import Interrupted, StopRequest
 
 State = dict[str, Any]
 
+# Very short epochs share a checkpoint, so that saving takes at most this share of the time.
+_SAVING_SHARE = 0.05
+
 
 class Session:
     """`state` holds what finished phases produced; a checkpoint adds the running phase's own."""
@@ -30,6 +33,7 @@ class Session:
         self._folder = folder
         self._stop = stop
         self._began = self._saved = time.monotonic()
+        self._seconds_to_save = 0.0
 
     @property
     def seconds(self) -> float:
@@ -62,8 +66,10 @@ class Session:
         signal_number = self.job.group.largest(self._stop.signal_number)
         late = time.monotonic() - self._saved >= self.job.settings.checkpoint_seconds
         if self._folder is not None and (due or late or signal_number):
+            began = time.monotonic()
             self._folder.save_checkpoint(self.state | running() | {"seconds": self.seconds})
             self._saved = time.monotonic()
+            self._seconds_to_save = self._saved - began
         if signal_number:
             raise Interrupted(
                 "Stopped and saved. To continue, repeat the command with: "
@@ -103,7 +109,10 @@ class Session:
                             )
                     advance(trainer.index, note)
                     epoch_ended = trainer.index % recipe.steps_per_epoch == 0
-                    due = epoch_ended or trainer.index == recipe.steps
+                    cheap = self._seconds_to_save <= _SAVING_SHARE * (
+                        time.monotonic() - self._saved
+                    )
+                    due = (epoch_ended and cheap) or trainer.index == recipe.steps
                     self.checkpoint(lambda: {"trainer": trainer.state_dict()}, due)
             except DivergedError as error:
                 rate = flag("lr" if searching else "retrain_lr")

@@ -1,0 +1,120 @@
+import json
+from contextlib import suppress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ogl_ext.errors import InputError
+from ogl_ext.spaces import Task, get_space
+from ogl_ext.workflows.plugins import configured
+from ogl_ext.workflows.presets import PRESETS, before_loading, override
+from ogl_ext.workflows.settings import FIELDS, Settings, normalise
+from ogl_ext.workflows.settings_file import read_settings
+
+CIFAR, IMAGENET = Task(100, 3, 32, 32), Task(1000, 3, 224, 224)
+
+
+def resolved(task=CIFAR, images=45_000, **given):
+    chosen = before_loading(given)
+    preset = PRESETS[chosen.preset](get_space(chosen.space), task, images, chosen)
+    return Settings(**override(preset, given))
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [
+        ("epoch", 3, "Did you mean 'epochs'"),
+        ("epochs", 0, "--epochs is 0, but must be at least 1"),
+        ("epochs", 2.5, "whole number"),
+        ("epochs", True, "whole number"),
+        ("max_params", "400,000", "without separators"),
+        ("max_params", "400.000", "without separators"),
+        ("lr", "nan", "finite"),
+        ("drop_path", 1, "at most 0.9"),
+        ("preset", "fast", "quick, paper"),
+        ("flip", "maybe", "true or false"),
+    ],
+)
+def test_bad_values_are_named(name, value, message):
+    with pytest.raises(InputError, match=message):
+        normalise({name: value})
+
+
+@given(st.sampled_from(list(FIELDS)), st.text() | st.floats() | st.integers() | st.lists(st.none()))
+def test_any_value_is_accepted_or_refused_clearly(name, value):
+    with suppress(InputError):
+        checked = normalise({name: value})
+        assert normalise(json.loads(json.dumps(checked))) == checked
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b'# mine\nlr = 0.05  # peak\nmax-params = 4e5\ndata = "a #1; b"\nflip = true\n',
+        b'\xef\xbb\xbflr;0,05;\r\n;;\r\nmax_params;400000;\r\ndata;"a #1; b";\r\nflip;TRUE;\r\n',
+        "lr: 0,05\r\n--max-params: 400_000\r\ndata: 'a #1; b'\r\nflip: yes".encode("utf-16"),
+        b'\xef\xbb\xbf{"lr": "0,05", "max_params": 400000,\r\n"data": "a #1; b", "flip": true}',
+    ],
+)
+def test_settings_files_as_people_save_them(tmp_path, content):
+    (tmp_path / "settings").write_bytes(content)
+    expected = {"lr": 0.05, "max_params": 400_000, "data": "a #1; b", "flip": True}
+    assert read_settings(tmp_path / "settings") == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("lr=1\nlr=2", "Line 2 sets lr a second"), ("[search]", "Line 1"), ("{", "JSON")],
+)
+def test_bad_settings_files_name_the_place(tmp_path, text, message):
+    (tmp_path / "mine.txt").write_text(text)
+    with pytest.raises(InputError, match=rf"mine\.txt.*{message}"):
+        read_settings(tmp_path / "mine.txt")
+
+
+def test_options_take_the_type_of_their_default():
+    def method(model, *, alpha=0.3, refresh=10):
+        return alpha, refresh
+
+    for text in ("alpha=0,1 refresh=5", "alpha = 0.1,refresh=5", "alpha=0.1; refresh=5"):
+        assert configured("method", {"m": method}, "m", text)(None) == (0.1, 5)
+    with pytest.raises(InputError, match=r"no option 'beta'.*alpha=0.3 refresh=10"):
+        configured("method", {"m": method}, "m", "beta=1")
+
+
+def test_the_paper_preset():
+    ogl = resolved(preset="paper")
+    assert (ogl.cells, ogl.channels, ogl.batch_size, ogl.epochs, ogl.steps) == (
+        8,
+        16,
+        64,
+        240,
+        None,
+    )
+    assert (ogl.retrain_cells, ogl.retrain_channels, ogl.retrain_batch_size) == (20, 36, 96)
+    assert (ogl.retrain_epochs, ogl.cutout, ogl.drop_path, ogl.auxiliary) == (1000, 0.5, 0.2, 0.4)
+    assert resolved(preset="paper", method="none").retrain_epochs == 600
+    assert resolved(preset="paper", sampler="gdas").retrain_epochs == 600
+    large = resolved(IMAGENET, preset="paper")
+    assert (large.retrain_cells, large.retrain_channels, large.retrain_epochs) == (14, 52, 250)
+    assert (large.retrain_batch_size, large.label_smoothing, large.drop_path) == (128, 0.1, 0)
+
+
+def test_quick_grows_with_the_data_up_to_a_budget():
+    steps = [resolved(images=images).retrain_steps for images in (1000, 2000, 10**6, 10**7)]
+    assert steps[0] < steps[1] < steps[2] == steps[3]
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_limits_in_nb201_refer_to_the_benchmarks_network(preset):
+    settings = resolved(space="nb201", preset=preset)
+    assert (settings.retrain_cells, settings.retrain_channels) == (5, 16)
+
+
+def test_flags_override_the_preset():
+    usual, halved = resolved(), resolved(batch_size=32)
+    assert halved.retrain_batch_size == 32
+    assert (halved.steps, halved.retrain_steps) == (2 * usual.steps, 2 * usual.retrain_steps)
+    assert (resolved(epochs=3).steps, resolved(retrain_epochs=3).retrain_steps) == (None, None)
+    assert resolved(epochs=3, steps=7).steps == 7
