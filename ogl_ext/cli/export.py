@@ -13,9 +13,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    display = Display()
+    display.line(f"Exporting {arguments.run}; a deep network can take minutes.")
     difference = export_onnx(arguments.run, arguments.onnx, space=arguments.space)
     batches = " and ".join(map(str, CHECKED_BATCHES))
-    Display().line(
+    display.line(
         f"Wrote {arguments.onnx}. In ONNX Runtime its logits are within {difference:.1e} of "
         f"torch's, at batch sizes {batches}."
     )

@@ -53,11 +53,11 @@ class Data:
     def width(self) -> int:
         return self.preprocessing.width
 
-    def augmentation(self, cutout: bool = False) -> Augmentation:
+    def augmentation(self) -> Augmentation:
         """DARTS's recipe for CIFAR, scaled to the image, or with `resized_crops` for ImageNet."""
         if self.preprocessing.centre_crop is not None:
             return Augmentation(flip=self.flip, resized_crop=True, jitter=0.4)
-        return Augmentation(shift=1 / 8, flip=self.flip, cutout=0.5 * cutout, fill=self.mean)
+        return Augmentation(shift=1 / 8, flip=self.flip, fill=self.mean)
 
 
 def load_data(

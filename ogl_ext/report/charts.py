@@ -78,7 +78,7 @@ def chart(
         parts.append(tag("path", d=f"M{_LEFT} {down(tick)}H{right}", class_="grid"))
         parts.append(tag("text", y_text(tick), x=_LEFT - 8, y=down(tick), dy=4, text_anchor="end"))
     parts += [_draw(one, across, down) for one in series]
-    keys = [tag("span", one.name, class_=f"key {one.style}") for one in series]
+    keys = [tag("span", one.name, class_=f"key {one.style}") for one in series if one.name]
     return tag(
         "figure",
         tag("figcaption", tag("b", title), join(keys) if len(keys) > 1 else None),

@@ -13,7 +13,10 @@ Record = Mapping[str, Any]
 _CURVE_POINTS = 400
 _CANDIDATES_LISTED = 10
 _PHASES = {
-    "search": ("Supernet", "Each step trains another architecture, so these curves are noisy."),
+    "search": (
+        "Supernet",
+        "Each step trains another architecture. The dark line is a running mean.",
+    ),
     "retrain": (
         "Retraining",
         "Training figures are of augmented images, and may trail validation.",
@@ -29,6 +32,18 @@ def _curve(records: Sequence[Record], name: str) -> list[Point]:
     return [Point(fmean(r["epoch"] for r in g), fmean(r[name] for r in g)) for g in groups]
 
 
+def _training(records: Sequence[Record], name: str) -> list[Series]:
+    """A noisy curve, faint, under its running mean."""
+    points = _curve(records, name)
+    reach = len(points) // 30
+    smooth = [
+        Point(x, fmean(near.y for near in points[max(0, index - reach) : index + reach + 1]))
+        for index, (x, _, _) in enumerate(points)
+    ]
+    raw = Series("", "raw", points if reach else [], line=True)
+    return [raw, Series("training", "first", smooth, line=True)]
+
+
 def curves_section(metrics: Sequence[Record], phase: str) -> Markup | None:
     records = [record for record in metrics if record.get("phase") == phase]
     if not records:
@@ -36,10 +51,10 @@ def curves_section(metrics: Sequence[Record], phase: str) -> Markup | None:
     title, explanation = _PHASES[phase]
     valid = [p._replace(tip=f"{p.y:.2%}") for p in _curve(records, "valid_accuracy")]
     accuracy = [
-        Series("training", "first", _curve(records, "accuracy"), line=True),
+        *_training(records, "accuracy"),
         Series("validation", "second", valid, line=True, radius=3),
     ]
-    loss = [Series("training", "first", _curve(records, "loss"), line=True)]
+    loss = _training(records, "loss")
     if skipped := records[-1].get("skipped_steps"):
         explanation += f" Steps skipped for a loss or gradient that was not finite: {skipped:,}."
     figures = (
@@ -89,9 +104,9 @@ def candidates_section(candidates: Sequence[Record], space: Space) -> Markup | N
             "div", scatter("params", "Parameters"), scatter("madds", "Multiply-adds"), class_="pair"
         ),
         remark(
-            f"Scored on validation images, with the supernet's weights: {len(scored):,}. ",
+            f"{len(scored):,} scored on validation images, with the supernet's weights. ",
             f"Left out for scores that were not finite: {unscored:,}. " if unscored else None,
-            "These scores rank candidates; they do not predict accuracy after retraining. "
+            "These scores only rank candidates; accuracy after retraining is another figure. "
             "Finalists may be scored again on more images, so the highest point need not win. "
             "Sizes are those of the retrained network.",
         ),

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -22,7 +24,7 @@ def data(folder):
 
 
 def batches(data, size=8, seed=0, **options):
-    options.setdefault("augmentation", data.augmentation(cutout=True))
+    options.setdefault("augmentation", replace(data.augmentation(), cutout=0.5))
     return TrainingBatches(data.train, size, seed=seed, **options)
 
 

@@ -1,0 +1,120 @@
+import shutil
+from html.parser import HTMLParser
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import binomtest
+
+from ogl_ext.report import write_report
+from ogl_ext.report.charts import Point, Series, chart, ticks
+from ogl_ext.report.classes import interval
+from ogl_ext.runs import read_json, write_json
+from ogl_ext.spaces import get_space
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.elements, self.texts = [], []
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.elements.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.texts.append(data)
+
+    def all(self, name):
+        return [attributes for tag, attributes in self.elements if tag == name]
+
+    def after(self, text, count):
+        start = self.texts.index(text) + 1
+        return self.texts[start : start + count]
+
+
+@pytest.fixture
+def run(finished_search, tmp_path):
+    return shutil.copytree(finished_search, tmp_path / "run")
+
+
+def report_with(run, **changes):
+    write_json(run / "result.json", read_json(run / "result.json") | changes)
+    return Page(write_report(run, get_space("darts")).read_text("utf-8"))
+
+
+def test_a_search_leaves_one_offline_page_with_every_section(finished_search):
+    page = Page((finished_search / "report.html").read_text("utf-8"))
+    result = read_json(finished_search / "result.json")
+    assert page.after("Test accuracy", 1) == [f"{result['test_accuracy']:.2%}"]
+    sections = {"Normal cell", "Reduction cell", "Classes", "Retraining", "Candidates", "Supernet"}
+    assert sections <= set(page.texts)
+    assert len(page.all("figure")) == 6
+    candidates = read_json(finished_search / "candidates.json")["candidates"]
+    assert sum(text.endswith(" parameters") for text in page.texts) == len(candidates)
+    assert not page.all("script")
+    assert not any({"src", "href"} & attributes.keys() for _, attributes in page.elements)
+
+
+def test_classes_are_listed_weakest_first_with_their_commonest_error(run):
+    confusion = [[9, 1, 0], [3, 2, 5], [0, 0, 0]]
+    counts = [{"images": sum(row), "correct": row[i]} for i, row in enumerate(confusion)]
+    page = report_with(run, classes=["a", "b", "c"], confusion=confusion, per_class=counts)
+    assert page.after("Most often taken for", 15) == [
+        *("b", "10", "20.0%", "6% to 51%", "c", " (5)"),
+        *("a", "10", "90.0%", "60% to 98%", "b", " (1)"),
+        *("c", "0", "not tested"),
+    ]
+
+
+def test_users_text_stays_text(run):
+    names = ["<script>alert(1)</script>", '" onmouseover="alert(1)', "</title><img src=x>&amp;"]
+    data = read_json(run / "result.json")["data"] | {"name": "<img src=x>", "notes": names}
+    skipped = [{"file": name + "\udce9", "reason": name} for name in names]
+    page = report_with(run, classes=names, data=data, skipped=skipped)
+    assert not page.all("script") + page.all("img")
+    assert not any("onmouseover" in attributes for _, attributes in page.elements)
+    assert set(names) <= set(page.texts)
+    assert set(names) <= {attributes.get("title") for attributes in page.all("th")}
+
+
+def test_a_run_without_retraining_or_candidates_says_so(run):
+    (run / "candidates.json").unlink()
+    (run / "metrics.jsonl").write_text('{"phase": "search", "epoch": 1, "loss": null}\n')
+    page = report_with(run, test_accuracy=None, per_class=None, confusion=None)
+    assert page.after("Test accuracy", 1) == ["none"]
+    assert page.after("Validation accuracy", 2)[1] == "with the supernet's weights"
+    assert not page.all("figure")
+
+
+def test_a_thousand_classes_are_all_listed(run):
+    names = [f"n{index}" for index in range(1000)]
+    counts = [{"images": 4, "correct": 3}] * 1000
+    page = report_with(run, classes=names, per_class=counts, confusion=None)
+    assert page.texts.count("75.0%") == 1000
+    assert "970 more" in page.texts
+
+
+@pytest.mark.parametrize(("correct", "images"), [(0, 5), (5, 5), (1, 1), (350, 359)])
+def test_the_interval_is_wilsons(correct, images):
+    expected = binomtest(correct, images).proportion_ci(method="wilson")
+    assert interval(correct, images) == pytest.approx(tuple(expected), abs=1e-6)
+
+
+@given(st.lists(st.floats(0, 2.0**100, width=32), min_size=2, max_size=2).map(sorted))
+def test_ticks_enclose_the_values(ends):
+    marks = ticks(*ends)
+    assert 2 <= len(marks) <= 9
+    assert marks[0] <= ends[0] + 1e-8 * marks[-1]
+    assert marks[-1] >= ends[1] * (1 - 1e-8)
+
+
+def test_points_lie_on_their_grid_lines():
+    points = [Point(0, 0.2), Point(10, 0.4), Point(30, 0.8)]
+    page = Page(chart("", "", [Series("", "first", points, radius=3)]))
+    labels = dict(zip(page.texts, page.all("text")[1:], strict=True))
+    for point, circle in zip(points, page.all("circle"), strict=True):
+        assert (circle["cx"], circle["cy"]) == (
+            labels[f"{point.x}"]["x"],
+            labels[f"{point.y}"]["y"],
+        )
