@@ -116,7 +116,8 @@ def prepare_job(
     data = _load(chosen, datasets or {}, display)
     preset = PRESETS[chosen.preset](space, _task(data), len(data.train), chosen)
     sources = {name: _stored_source(getattr(chosen, name)) for name in ("data", "test_data")}
-    values = override(preset | {"resized_crops": chosen.resized_crops}, given) | sources
+    values = override(preset | {"resized_crops": chosen.resized_crops}, given)
+    values.update(sources)
     return Job(Settings(**values), data, space, device, backend, group)
 
 

@@ -73,5 +73,5 @@ def _inherited(source: str, given: Mapping[str, Any]) -> dict[str, Any]:
     if "preset" in given:
         names = ["data", "test_data", "image_size", "flip"]
     else:
-        names = ["preset", *in_sections("data", "augmentation", "retraining")]
+        names = ["preset", "seed", *in_sections("data", "augmentation", "retraining")]
     return {name: stored[name] for name in names if name in stored}

@@ -41,7 +41,7 @@ def run_search(
     for kind, table in (("sampler", SAMPLERS), ("method", METHODS)):
         if kind in request.given:
             # A misspelt name is refused before the data is read.
-            configured(kind, table, request.given[kind])  # type: ignore[arg-type]
+            configured(kind, table, request.given[kind])
     if cost == PYTHON_OBJECT:
         raise InputError("--cost: that run's function was passed in Python. Pass it again there.")
     cost_function = import_cost(cost) if isinstance(cost, str) else cost

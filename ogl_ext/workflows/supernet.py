@@ -55,5 +55,6 @@ def save_supernet(run: Path, job: Job, supernet: Network) -> None:
 
 def load_supernet(run: Path, job: Job) -> Network:
     supernet = job.new_supernet()
-    supernet.load_state_dict(load_tensors(run / FILE, _KIND)[0])
+    # Other machines need not see the leader's folder.
+    supernet.load_state_dict(job.group.from_leader(lambda: load_tensors(run / FILE, _KIND)[0]))
     return supernet
