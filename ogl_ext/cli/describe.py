@@ -7,7 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from ogl_ext.errors import InputError
+from ogl_ext.runs import read_text
 from ogl_ext.spaces import Size, Task, draw_svg, draw_text, get_space, read_architecture
+from ogl_ext.spaces.parsing import architecture_file
 from ogl_ext.workflows.display import Display
 
 CIFAR10 = Task(classes=10, channels=3, height=32, width=32)
@@ -25,6 +27,16 @@ def _shape(text: str) -> dict[str, int]:
     return {"height": _count(height), "width": _count(width if cross else height)}
 
 
+def _recorded(source: str) -> tuple[Task, Size] | None:
+    """The task and size that a run wrote beside its architecture."""
+    file = architecture_file(source)
+    try:
+        record = json.loads(read_text(file)) if file else {}
+        return Task(**record["task"]), Size(**record["size"])
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return None
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("architecture", metavar="ARCH", help="a run folder, a file, text, or a published name")
@@ -40,9 +52,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     space, architecture = read_architecture(args.architecture, args.space and get_space(args.space))
-    task = Task(args.classes or CIFAR10.classes, args.image_channels or CIFAR10.channels, 32, 32)
-    task = replace(task, **(args.image_size or {}))
-    size = space.default_size(task)
+    task, size = _recorded(args.architecture) or (CIFAR10, None)
+    given = {"classes": args.classes, "channels": args.image_channels, **(args.image_size or {})}
+    task = replace(task, **{name: value for name, value in given.items() if value})
+    size = size or space.default_size(task)
     size = Size(args.cells or size.cells, args.channels or size.channels)
     cost = space.cost(architecture, task, size)
     if args.svg:

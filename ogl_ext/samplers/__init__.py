@@ -2,12 +2,14 @@
 
 from ogl_ext.samplers.base import Sampler
 from ogl_ext.samplers.fixed import FixedSampler
+from ogl_ext.samplers.gdas import GdasSampler
 from ogl_ext.samplers.step import Batch, Path, Step
 from ogl_ext.samplers.uniform import RandomSampler
 
 # The values of `--sampler`.
 SAMPLERS: dict[str, type[Sampler]] = {
     "random": RandomSampler,
+    "gdas": GdasSampler,
 }
 
 __all__ = ["SAMPLERS", "Batch", "FixedSampler", "Path", "RandomSampler", "Sampler", "Step"]

@@ -133,6 +133,18 @@ class Space(ABC, Generic[A]):
         """The final architecture for one row of logits per decision."""
         return self.decode([int(row.argmax()) for row in logits])
 
+    def split(self, architecture: A) -> Sequence[Hashable]:
+        """The parts that can be swapped between architectures, such as the two kinds of cell."""
+        return (self.encode(architecture),)
+
+    def join(self, parts: Sequence[Any]) -> A:
+        """The inverse of `split`."""
+        return self.decode(parts[0])
+
+    def distance(self, first: Any, second: Any) -> float:
+        """The share of their choices in which two parts of one kind differ."""
+        return sum(a != b for a, b in zip(first, second, strict=True)) / len(first)
+
     def live_params(self, architecture: A, task: Task, size: Size) -> int:
         """The parameter count without operations that are cut off from the input or the output."""
         return self.cost(architecture, task, size).params

@@ -1,5 +1,6 @@
 """What the spaces made of repeated cells have in common."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from ogl_ext.spaces.base import Decision, Size, Space, Task
@@ -44,6 +45,16 @@ class CellSpace(Space[Genotype]):
     def graph(self, nodes: Sequence[Sequence[Edge]]) -> Graph:
         """A cell of this space with the given edges."""
         return Graph(self.inputs, tuple(map(tuple, nodes)), self.outputs)
+
+    def split(self, architecture: Genotype) -> Sequence[Graph]:
+        return architecture
+
+    def join(self, parts: Sequence[Graph]) -> Genotype:
+        return tuple(parts)
+
+    def distance(self, first: Graph, second: Graph) -> float:
+        edges, others = Counter(first.edges()), Counter(second.edges())
+        return 1 - (edges & others).total() / max(edges.total(), others.total())
 
     def live_params(self, architecture: Genotype, task: Task, size: Size) -> int:
         return self.cost(tuple(graph.live() for graph in architecture), task, size).params

@@ -1,66 +1,23 @@
 """A user's own space: a function `factory(task, size)` that returns a model with `Choice`s."""
 
-import importlib
-import os
-import runpy
-import sys
-import traceback
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import cache
-from pathlib import Path
 from reprlib import repr as brief
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-import ogl_ext
 from ogl_ext.errors import InputError
 from ogl_ext.spaces.base import Cost, Decision, Size, Space, Task
 from ogl_ext.spaces.choice import Choice, ChoiceNetwork, choices_in
 from ogl_ext.spaces.cost import count_params, layer_madds, total
 from ogl_ext.spaces.network import Network
+from ogl_ext.spaces.user_code import users_code
 
 Choices = tuple[int, ...]
 Factory = Callable[[Task, Size], nn.Module]
-# Where code that is not the user's lives: this package, torch and the standard library.
-_OURS = (
-    "<",
-    *(f"{Path(file).parent}{os.sep}" for file in (ogl_ext.__file__, torch.__file__, os.__file__)),
-)
-
-
-@contextmanager
-def _users_code(name: str, doing: str) -> Iterator[None]:
-    """Report a failure in the user's code as bad input, with the line where it happened."""
-    try:
-        yield
-    except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [f" at {f.filename}:{f.lineno}" for f in frames if not f.filename.startswith(_OURS)]
-        cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-        raise InputError(f"--space {name}: {doing} failed{''.join(lines[-1:])}. {cause}") from error
-
-
-def import_space(name: str) -> "ChoiceSpace":
-    """The space of `module:factory` or `file.py:factory`. This runs the module's code."""
-    module, _, attribute = name.rpartition(":")
-    is_file = module.endswith(".py")
-    # `python -m` has the current folder on the path, and the `ogl` script does not.
-    folder = str(Path(module).resolve().parent if is_file else Path.cwd())
-    if folder not in sys.path:
-        sys.path.append(folder)
-    with _users_code(name, f"importing {module}"):
-        importlib.invalidate_caches()
-        names = runpy.run_path(module) if is_file else vars(importlib.import_module(module))
-    if not callable(names.get(attribute)):
-        raise InputError(
-            f"--space {name}: {module} has no function {attribute!r}."
-            " Define one that takes (task, size) and returns an nn.Module."
-        )
-    return ChoiceSpace(name, names[attribute])
 
 
 class ChoiceSpace(Space[Choices]):
@@ -133,7 +90,7 @@ class ChoiceSpace(Space[Choices]):
         return InputError(f"--space {self.name}: {message}")
 
     def _call(self, task: Task, size: Size) -> nn.Module:
-        with _users_code(self.name, "calling the factory with (task, size)"):
+        with users_code(f"--space {self.name}", "calling the factory with (task, size)"):
             model = self._factory(task, size)
         if not isinstance(model, nn.Module):
             raise self._error(f"the factory returned {brief(model)}. Return an nn.Module.")
@@ -165,7 +122,7 @@ class ChoiceSpace(Space[Choices]):
             choices = choices_in(model)
             for choice in choices:
                 choice.forward = _every_option(choice)  # type: ignore[method-assign]
-            with _users_code(self.name, f"running a {task.height}×{task.width} image"):
+            with users_code(f"--space {self.name}", f"running a {task.height}×{task.width} image"):
                 madds = layer_madds(model, task)
 
         def cost(module: nn.Module) -> Cost:

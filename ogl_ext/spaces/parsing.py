@@ -24,17 +24,21 @@ FORMS = (
 )
 
 
-def read_architecture(source: str, space: Space | None = None) -> tuple[Space, Architecture]:
-    """The architecture in a run folder, in a file, or in `source` itself, and its space."""
+def architecture_file(source: str) -> Path | None:
+    """The file that `source` names, directly or as a run folder."""
     # Unlike Path's methods, these accept text that is too long to be a file name.
     if os.path.isdir(source):  # noqa: PTH112
-        path = Path(source, "architecture.json")
-    elif os.path.exists(source):  # noqa: PTH110
-        path = Path(source)
-    elif source not in PUBLISHED and not any(mark in source for mark in "|~({["):
+        return Path(source, "architecture.json")
+    return Path(source) if os.path.exists(source) else None  # noqa: PTH110
+
+
+def read_architecture(source: str, space: Space | None = None) -> tuple[Space, Architecture]:
+    """The architecture in a run folder, in a file, or in `source` itself, and its space."""
+    path = architecture_file(source)
+    if path is None:
+        if source in PUBLISHED or any(mark in source for mark in "|~({["):
+            return parse_architecture(source, space)
         raise InputError(f"{source[:200]!r} is not a file, a folder or an architecture. {FORMS}")
-    else:
-        return parse_architecture(source, space)
     text = read_text(path)
     try:
         return parse_architecture(text, space)

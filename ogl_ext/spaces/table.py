@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 from ogl_ext.errors import InputError
 from ogl_ext.spaces.base import Space
-from ogl_ext.spaces.custom import import_space
+from ogl_ext.spaces.custom import ChoiceSpace
 from ogl_ext.spaces.darts import DartsSpace
 from ogl_ext.spaces.nb201 import Nb201Space
+from ogl_ext.spaces.user_code import import_function
 
 SPACES: dict[str, Callable[[], Space]] = {
     "darts": DartsSpace,
@@ -19,5 +20,5 @@ def get_space(name: str) -> Space:
     if name in SPACES:
         return SPACES[name]()
     if ":" in name:
-        return import_space(name)
+        return ChoiceSpace(name, import_function("--space", name))
     raise InputError(f"--space {name!r} is unknown. Use {', '.join(SPACES)} or module:factory.")

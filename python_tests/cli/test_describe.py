@@ -38,3 +38,10 @@ def test_bad_input(capsys, tmp_path):
     with pytest.raises(SystemExit, match="2"):
         main(["describe", "DARTS_V2", "--cells", "0"])
     assert "--cells" in capsys.readouterr().err
+
+
+def test_a_run_is_described_at_its_own_size(capsys, finished_search):
+    result = json.loads((finished_search / "result.json").read_text())
+    capsys.readouterr()
+    assert main(["describe", str(finished_search), "--json"]) == 0
+    assert json.loads(capsys.readouterr().out) == {key: result[key] for key in ("params", "madds")}

@@ -1,5 +1,6 @@
 import copy
 import itertools
+import json
 import re
 import sys
 from pathlib import Path
@@ -8,6 +9,8 @@ import pytest
 import torch
 from torch import nn
 
+from ogl_ext import run_search
+from ogl_ext.cli import main
 from ogl_ext.errors import InputError
 from ogl_ext.spaces import Choice, Limits, Size, Task, get_space, parse_architecture
 from ogl_ext.spaces.cost import count_params, layer_madds
@@ -108,3 +111,16 @@ def relu(label="x"):
 def test_a_bad_model_is_refused_before_training(build, message):
     with pytest.raises(InputError, match=message):
         ChoiceSpace("mine", lambda task, size: build(task)).supernet(TASK, SIZE)
+
+
+@pytest.mark.parametrize(
+    ("sampler", "method"), [("random", "ogl"), ("gdas", "di"), ("random", "nsas"), ("gdas", "wpl")]
+)
+def test_a_whole_search(space, tiny_search, capsys, sampler, method):
+    settings = tiny_search | {"cells": 1, "retrain_cells": 2, "steps": 8, "space": space.name}
+    run_search(out="run", quiet=True, sampler=sampler, method=method, **settings)
+    result = json.loads(Path("run", "result.json").read_text())
+    assert list(result["architecture"]) == ["early", "middle", "late"]
+    assert main(["describe", "run"]) == 2
+    assert main(["describe", "run", "--space", space.name, "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["params"] == result["params"]

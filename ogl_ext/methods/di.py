@@ -1,0 +1,123 @@
+"""Disturbance-immune updates (Niu et al., 2021), on the projector of Zeng et al. (2019)."""
+
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ogl_ext.errors import InputError
+from ogl_ext.methods.base import Method, MethodSetup
+from ogl_ext.samplers import Path, Step
+from ogl_ext.spaces import Network, Space
+
+Layer = nn.Conv2d | nn.Linear
+
+
+class Projector:
+    """P = (I + Σxxᵀ/α)⁻¹ for each group of a layer's filters.
+
+    Recursive least squares, P ← P − PxxᵀP/(α + xᵀPx), gives exactly this. Keeping the sum takes all
+    of a step's patches in one product, and rounding cannot make P indefinite.
+    """
+
+    def __init__(self, layer: Layer, staged: bool) -> None:
+        self.layer = layer
+        fan_in = layer.weight[0].numel()
+        shape = (getattr(layer, "groups", 1), fan_in, fan_in)
+        # The first sum is in effect and the last one grows. Without stages they are the same.
+        self.sums = layer.weight.new_zeros((1 + staged, *shape), dtype=torch.float64)
+
+    def observe(self, mean_input: Tensor, alpha: float, skipped: Tensor) -> None:
+        """Add the patches of the batch-mean input, which together weigh as much as one x."""
+        patches = self._patches(mean_input.double())
+        added = patches @ patches.mT / (alpha * patches.shape[-1])
+        self.sums[-1] += added.masked_fill_(skipped | ~added.sum().isfinite(), 0)
+
+    def project_(self, gradient: Tensor) -> None:
+        """G ← GP."""
+        groups, fan_in, _ = self.sums[0].shape
+        rows = gradient.reshape(groups, -1, fan_in).double()
+        gradient.copy_(torch.cholesky_solve(rows.mT, self._factor()).mT.reshape(gradient.shape))
+
+    def rank_share(self) -> Tensor:
+        """P's trace over its size: 1 for the identity, and 0 once the layer can learn nothing."""
+        return torch.cholesky_inverse(self._factor()).diagonal(dim1=1, dim2=2).mean()
+
+    def _factor(self) -> Tensor:
+        matrix = self.sums[0].clone()
+        diagonal = matrix.diagonal(dim1=1, dim2=2)
+        # The relative term keeps the matrix definite when huge inputs would swamp the identity.
+        diagonal += 1 + 1e-13 * diagonal.sum(dim=1, keepdim=True)
+        return torch.linalg.cholesky_ex(matrix).L
+
+    def _patches(self, x: Tensor) -> Tensor:
+        """The input vectors, as groups × fan-in × count."""
+        layer = self.layer
+        if isinstance(layer, nn.Linear):
+            return x.reshape(1, -1, layer.in_features).mT
+        kernel, padding = layer.kernel_size, layer.padding
+        if isinstance(padding, str):
+            reach = (d * (k - 1) // 2 for d, k in zip(layer.dilation, kernel, strict=True))
+            padding = tuple(reach) if padding == "same" else (0, 0)
+        patches = functional.unfold(x[None], kernel, layer.dilation, padding, layer.stride)
+        return patches.reshape(layer.groups, -1, patches.shape[-1])
+
+
+class Di(Method):
+    """Each layer's gradient is turned away from the inputs that the layer has seen before."""
+
+    def __init__(
+        self, model: Network, space: Space, setup: MethodSetup, *, alpha: float = 1.0
+    ) -> None:
+        super().__init__(model, space, setup)
+        if alpha <= 0:
+            raise InputError(f"--method-options: di needs alpha above 0, not {alpha}.")
+        self._alpha = alpha
+        protected = {weight for slot in self.protected_slots() for weight in slot}
+        self.projectors: dict[nn.Module, Projector] = {
+            layer: Projector(layer, setup.staged)
+            for layer in model.modules()
+            if isinstance(layer, Layer) and layer.weight in protected
+        }
+        self._inputs: list[tuple[Projector, Tensor]] = []
+
+    def backward(self, path: Path, step: Step) -> Tensor:
+        def record(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+            self._inputs.append((self.projectors[layer], inputs[0].detach().float().mean(dim=0)))
+
+        # The hooks last for this pass only, so that scoring and GDAS's pass are not recorded.
+        with ExitStack() as hooks:
+            for layer in self.projectors:
+                hooks.enter_context(layer.register_forward_pre_hook(record))
+            return super().backward(path, step)
+
+    def before_update(self, path: Path, step: Step) -> None:
+        inputs, self._inputs = self._inputs, []
+        for projector in dict(inputs):
+            if projector.layer.weight.grad is not None:
+                projector.project_(projector.layer.weight.grad)
+        if inputs:
+            step.average_([mean for _, mean in inputs])
+        for projector, mean in inputs:
+            projector.observe(mean, self._alpha, step.skipped)
+
+    def end_stage(self) -> None:
+        for projector in self.projectors.values():
+            projector.sums[0] = projector.sums[-1]
+
+    def memory_bytes(self) -> int:
+        return sum(projector.sums.nbytes for projector in self.projectors.values())
+
+    def metrics(self) -> dict[str, float | Tensor]:
+        shares = [p.rank_share() for p in self.projectors.values() if p.sums[0].any()]
+        return {"projector_rank": torch.stack(shares).mean() if shares else 1.0}
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"sums": [p.sums for p in self.projectors.values()]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        for projector, sums in zip(self.projectors.values(), state["sums"], strict=True):
+            projector.sums.copy_(sums)
