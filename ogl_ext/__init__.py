@@ -4,16 +4,24 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ogl_ext.optim import GradientSpace, OrthogonalSGD
+    from ogl_ext.optim import FilteredSGD, GradientSpace, OrthogonalSGD
     from ogl_ext.workflows.model_file import load_model
     from ogl_ext.workflows.retrain import run_retrain
     from ogl_ext.workflows.search import run_search
 
 __version__ = "0.1.0"
-__all__ = ["GradientSpace", "OrthogonalSGD", "load_model", "run_retrain", "run_search"]
+__all__ = [
+    "FilteredSGD",
+    "GradientSpace",
+    "OrthogonalSGD",
+    "load_model",
+    "run_retrain",
+    "run_search",
+]
 
 # Imported at first use, so that `ogl --help` does not wait for torch.
 _HOMES = {
+    "FilteredSGD": "ogl_ext.optim",
     "GradientSpace": "ogl_ext.optim",
     "OrthogonalSGD": "ogl_ext.optim",
     "load_model": "ogl_ext.workflows.model_file",

@@ -72,12 +72,7 @@ def _outside(rows: Tensor, vector: Tensor) -> Tensor:
     return vector
 
 
-def assign(target: Tensor, value: Tensor, skip: Tensor | None) -> None:
-    """Copy `value` into `target` unless the device flag `skip` is set, without reading the flag."""
-    target.copy_(value if skip is None else torch.where(skip, target, value))
-
-
-def unscaled_gradient(parameter: Tensor, grad_scale: Tensor | None) -> Tensor:
+def _unscaled_gradient(parameter: Tensor, grad_scale: Tensor | None) -> Tensor:
     gradient = parameter.grad
     assert gradient is not None
     if gradient.layout != torch.strided:
@@ -87,7 +82,9 @@ def unscaled_gradient(parameter: Tensor, grad_scale: Tensor | None) -> Tensor:
     return gradient if grad_scale is None else gradient / grad_scale
 
 
-def sgd_update(member: Member, settings: Settings, gradient: Tensor, skip: Tensor | None) -> Tensor:
+def _sgd_update(
+    member: Member, settings: Settings, gradient: Tensor, skip: Tensor | None
+) -> Tensor:
     """Advance the momentum, and return what plain SGD would subtract from the weights."""
     direction = gradient
     if settings.weight_decay:
@@ -95,7 +92,7 @@ def sgd_update(member: Member, settings: Settings, gradient: Tensor, skip: Tenso
     if settings.momentum:
         buffer = member.state["momentum_buffer"]
         velocity = direction.add(buffer, alpha=settings.momentum)
-        assign(buffer, velocity, skip)
+        buffer.copy_(velocity if skip is None else torch.where(skip, buffer, velocity))
         nesterov = settings.nesterov
         direction = direction.add(velocity, alpha=settings.momentum) if nesterov else velocity
     return direction * settings.lr
@@ -140,24 +137,27 @@ class TwinSpacePlan:
         return active
 
 
-class TwinStepPlan:
-    """Optimizer steps. `slots` lists the members of each slot of the bases, then plain ones."""
+class TorchStepPlan:
+    """SGD steps over slots of members, with a hook that changes each slot's final update."""
 
-    def __init__(self, effective: Bases, learning: Bases, slots: list[list[Member]]) -> None:
-        self._effective = effective
-        self._learning = learning
+    def __init__(self, slots: list[list[Member]]) -> None:
         self._slots = slots
-        self._planned = [[self._facts(member) for member in members] for members in slots]
+        self._planned = [(member, self._facts(member)) for members in slots for member in members]
 
     def step(
         self, groups: list[Settings], grad_scale: Tensor | None, found_inf: Tensor | None
     ) -> bool:
         """Returns False, having changed nothing, if a tensor was replaced and the plan is stale."""
-        slots = range(len(self._slots))
-        if not all(map(self._is_current, slots)):
+        if not self.is_current():
             return False
-        self.step_slots(slots, groups, grad_scale, found_inf)
+        self.step_slots(range(len(self._slots)), groups, grad_scale, found_inf)
         return True
+
+    def is_current(self) -> bool:
+        return all(
+            member.parameter.grad is None or self._facts(member) == facts
+            for member, facts in self._planned
+        )
 
     @torch.no_grad()
     def step_slots(
@@ -168,25 +168,48 @@ class TwinStepPlan:
         found_inf: Tensor | None,
     ) -> None:
         skip = None if found_inf is None else found_inf != 0
+        if skip is not None and skip.is_cpu:  # where reading the flag costs nothing
+            if skip:
+                return
+            skip = None
         work = []
         for slot in slots:  # every gradient is checked before anything changes
             active = [member for member in self._slots[slot] if member.parameter.grad is not None]
             if active:
-                gradients = [unscaled_gradient(member.parameter, grad_scale) for member in active]
+                gradients = [_unscaled_gradient(member.parameter, grad_scale) for member in active]
                 work.append((slot, active, gradients))
         for slot, active, gradients in work:
             updates = [
-                sgd_update(member, groups[member.group], gradient, skip)
+                _sgd_update(member, groups[member.group], gradient, skip)
                 for member, gradient in zip(active, gradients, strict=True)
             ]
-            if slot < len(self._effective.shapes):
-                updates = self._project_and_learn(slot, updates, gradients, skip)
+            if skip is not None:  # nothing is learned from a zero gradient
+                gradients = [gradient.masked_fill(skip, 0) for gradient in gradients]
+            updates = self.protect(slot, updates, gradients)
             for member, update in zip(active, updates, strict=True):
-                assign(member.parameter, member.parameter - update, skip)
+                member.parameter.sub_(update if skip is None else update.masked_fill(skip, 0))
 
-    def _project_and_learn(
-        self, slot: int, updates: list[Tensor], gradients: list[Tensor], skip: Tensor | None
-    ) -> list[Tensor]:
+    def protect(self, slot: int, updates: list[Tensor], gradients: list[Tensor]) -> list[Tensor]:
+        """Return what to subtract from the slot's active members, and learn from the gradients."""
+        raise NotImplementedError
+
+    @staticmethod
+    def _facts(member: Member) -> tuple[Any, ...]:
+        parameter, buffer = member.parameter, member.state.get("momentum_buffer")
+        return parameter.device, parameter.dtype, parameter.shape, id(buffer)
+
+
+class TwinStepPlan(TorchStepPlan):
+    """Orthogonal steps. `slots` lists the members of each slot of the bases, then plain ones."""
+
+    def __init__(self, effective: Bases, learning: Bases, slots: list[list[Member]]) -> None:
+        super().__init__(slots)
+        self._effective = effective
+        self._learning = learning
+
+    def protect(self, slot: int, updates: list[Tensor], gradients: list[Tensor]) -> list[Tensor]:
+        if slot >= len(self._effective.shapes):
+            return updates
         update = torch.cat([tensor.reshape(-1) for tensor in updates])
         gradient = torch.cat([tensor.reshape(-1) for tensor in gradients])
         columns = None
@@ -198,17 +221,6 @@ class TwinStepPlan:
                 columns.to(gradient.device), gradient
             )
         update = projected(self._effective, slot, update, columns)
-        learn(self._learning, slot, gradient if skip is None else gradient.masked_fill(skip, 0))
+        learn(self._learning, slot, gradient)
         pieces = update.split([tensor.numel() for tensor in updates])
         return [piece.view(like.shape) for piece, like in zip(pieces, updates, strict=True)]
-
-    def _is_current(self, slot: int) -> bool:
-        return all(
-            member.parameter.grad is None or self._facts(member) == planned
-            for member, planned in zip(self._slots[slot], self._planned[slot], strict=True)
-        )
-
-    @staticmethod
-    def _facts(member: Member) -> tuple[Any, ...]:
-        parameter, buffer = member.parameter, member.state.get("momentum_buffer")
-        return parameter.device, parameter.dtype, parameter.shape, id(buffer)

@@ -1,0 +1,141 @@
+"""SGD that damps each layer's update along the input directions that earlier gradients used."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim.optimizer import ParamsT
+
+from ogl_ext.errors import InputError
+from ogl_ext.kernels import plans, resolve_backend
+from ogl_ext.kernels.bases import Bases
+from ogl_ext.kernels.twin import Member, Settings, TorchStepPlan
+from ogl_ext.optim.base import ProtectingSGD
+from ogl_ext.optim.filters import LayerFilter, VectorHold
+from ogl_ext.optim.saved import check_tensor
+
+
+class FilteredSGD(ProtectingSGD):
+    """The `ogl-filter` method: each layer's final update is multiplied by its filter.
+
+    Args:
+        params, lr, momentum, weight_decay, nesterov: as for `torch.optim.SGD`.
+        alpha: smaller values protect more, and learn new things more slowly.
+        protected: the tensors to filter; by default all. The others get plain SGD.
+        groups: `{conv.weight: conv.groups}` for grouped and depthwise convolutions.
+        commit: with `step`, old gradients fade by `decay` per use, a filter is recomputed every
+            `refresh` uses, and updates keep their norm. With `manual`, nothing fades, filters
+            change only at `commit()`, and protected scales and biases are then held fixed.
+        backend: `auto`, `native` or `torch`, for the parameters that get plain SGD.
+    """
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 0.025,
+        momentum: float = 0.9,
+        weight_decay: float = 3e-4,
+        nesterov: bool = False,
+        alpha: float = 0.2,
+        protected: Iterable[Tensor] | None = None,
+        groups: Mapping[Tensor, int] | None = None,
+        commit: str = "step",
+        decay: float = 0.99,
+        refresh: int = 20,
+        backend: str = "auto",
+    ) -> None:
+        if not 1e-3 <= alpha < float("inf"):
+            raise InputError(f"alpha is {alpha}; it must be at least 0.001, and 0.2 is usual.")
+        if not 0 < decay <= 1:
+            raise InputError(f"decay is {decay}; it must be above 0 and at most 1.")
+        if not isinstance(refresh, int) or refresh < 1:
+            raise InputError(f"refresh is {refresh}; it must be a whole number, at least 1.")
+        super().__init__(params, lr, momentum, weight_decay, nesterov, commit)
+        self._options = {"alpha": alpha, "decay": decay, "refresh": refresh}
+        self._protected = None if protected is None else set(protected)
+        self._groups = dict(groups or {})
+        if not set(self._parameters()) >= {*self._groups, *(self._protected or ())}:
+            raise ValueError("protected or groups has a tensor that is not among the parameters")
+        self._backend = backend
+        self._filters: dict[Tensor, LayerFilter | VectorHold] = {}
+        self._prepare()
+
+    @property
+    def nbytes(self) -> int:
+        """The fixed memory of the filters: two fan-in × fan-in matrices per layer and group."""
+        self._prepare_if_changed()
+        return sum(t.nbytes for layer in self._filters.values() for t in layer.state.values())
+
+    def commit(self) -> None:
+        """Let every gradient seen so far take effect."""
+        for layer in self._filters.values():
+            if layer.uses:
+                layer.refresh(self._options["alpha"])
+
+    def __getstate__(self) -> dict[str, Any]:
+        names = ("_options", "_protected", "_groups", "_backend", "_filters")
+        return super().__getstate__() | {name: getattr(self, name) for name in names}
+
+    def _plan_step(self, members: dict[Tensor, Member]) -> None:
+        for weight in members:
+            if weight in self._filters:
+                state = self._filters[weight].state
+                state.update({name: tensor.to(self._device) for name, tensor in state.items()})
+            elif weight.numel() and (self._protected is None or weight in self._protected):
+                if weight.dim() > 1:
+                    self._filters[weight] = LayerFilter(weight, self._groups.get(weight, 1))
+                elif self._commit == "manual":
+                    self._filters[weight] = VectorHold(weight)
+        self._filtered = _FilterPlan([members[weight] for weight in self._filters], self._filter)
+        plain = [[member] for weight, member in members.items() if weight not in self._filters]
+        no_bases = Bases([], 0, self._device)
+        backend = resolve_backend(self._backend, self._device)
+        self._plain = plans.step_plan(backend, no_bases, no_bases, plain)
+
+    def _run_step(
+        self, groups: list[Settings], grad_scale: Tensor | None, found_inf: Tensor | None
+    ) -> bool:
+        if not (self._filtered.is_current() and self._plain.step(groups, grad_scale, found_inf)):
+            return False
+        with torch.autocast(self._device.type, enabled=False):
+            self._filtered.step_slots(range(len(self._filters)), groups, grad_scale, found_inf)
+        return True
+
+    def _filter(self, weight: Tensor, update: Tensor, gradient: Tensor) -> Tensor:
+        layer, each_step = self._filters[weight], self._commit == "step"
+        update = layer.apply(update, rescale=each_step)
+        layer.learn(gradient, self._options["decay"] if each_step else 1)
+        if each_step and layer.uses % self._options["refresh"] == 0:
+            layer.refresh(self._options["alpha"])
+        return update
+
+    def _protection_state(self) -> dict[str, Any]:
+        return {"layers": [layer.state | {"uses": layer.uses} for layer in self._filters.values()]}
+
+    def _check_protection(self, saved: Mapping[str, Any]) -> None:
+        layers = saved.get("layers")
+        if not isinstance(layers, list) or len(layers) != len(self._filters):
+            raise InputError(f"The saved optimizer does not have {len(self._filters)} filters.")
+        for index, (layer, entry) in enumerate(zip(self._filters.values(), layers, strict=True)):
+            for name, tensor in layer.state.items():
+                check_tensor(entry.get(name), tensor, f"{name} of layer {index}")
+            if not isinstance(entry.get("uses"), int):
+                raise InputError(f"The saved filter of layer {index} has no count of its uses.")
+
+    def _load_protection(self, saved: Mapping[str, Any]) -> None:
+        for layer, entry in zip(self._filters.values(), saved["layers"], strict=True):
+            layer.uses = entry["uses"]
+            for name, tensor in layer.state.items():
+                tensor.copy_(entry[name])
+
+
+class _FilterPlan(TorchStepPlan):
+    def __init__(
+        self, members: list[Member], apply: Callable[[Tensor, Tensor, Tensor], Tensor]
+    ) -> None:
+        super().__init__([[member] for member in members])
+        self._apply = apply
+
+    def protect(self, slot: int, updates: list[Tensor], gradients: list[Tensor]) -> list[Tensor]:
+        return [self._apply(self._slots[slot][0].parameter, updates[0], gradients[0])]
