@@ -8,12 +8,15 @@ from ogl_ext.spaces.base import Architecture, Space
 from ogl_ext.spaces.cell_space import CellSpace
 from ogl_ext.spaces.graph import Genotype, Graph
 from ogl_ext.spaces.layout import Link, arrange
+from ogl_ext.spaces.mobilenet import MobileNetSpace, block_name
+from ogl_ext.spaces.mobilenet_network import Stages
 from ogl_ext.spaces.operations import NONE, SKIP
 
 MARGIN, TITLE, GAP, BOX, ROW, LANE, LETTER = 14, 26, 38, 22, 32, 14, 7.3
 INK, LINE, FAINT = "#1c2430", "#66707f", "#8b94a1"
 INPUT, NODE, OUTPUT = "#c9e8cf", "#ffffff", "#f6e3a1"
 CONVOLUTION, POOL, PLAIN = "#cfe2fb", "#fbdcc8", "#eceef1"
+STAGES_TITLE = "Blocks (k: kernel, e: expansion)"
 
 
 class _Box(NamedTuple):
@@ -49,6 +52,8 @@ def draw_svg(space: Space, architecture: Architecture) -> str:
     """One self-contained `<svg>` element, safe to put in a page."""
     if isinstance(space, CellSpace):
         panels = [_cell_panel(*pair) for pair in _titled_cells(space, architecture)]
+    elif isinstance(space, MobileNetSpace):
+        panels = [_stages_panel(cast(Stages, architecture))]
     else:
         panels = [_choices_panel(space, architecture)]
     parts, top = [], float(MARGIN)
@@ -71,6 +76,9 @@ def draw_text(space: Space, architecture: Architecture) -> str:
     """A drawing for a terminal or a log."""
     if isinstance(space, CellSpace):
         return "\n\n".join(_cell_text(*pair) for pair in _titled_cells(space, architecture))
+    if isinstance(space, MobileNetSpace):
+        rows = (" --> ".join(map(block_name, blocks)) for blocks in cast(Stages, architecture))
+        return "\n".join([STAGES_TITLE, *(f"  stage {n}  {row}" for n, row in enumerate(rows, 1))])
     width = max(len(label) for label, _ in space.decisions)
     pairs = zip(space.decisions, space.encode(architecture), strict=True)
     return "\n".join(f"{label:<{width}}  {options[index]}" for (label, options), index in pairs)
@@ -163,6 +171,18 @@ def _cell_panel(title: str, graph: Graph) -> _Panel:
         f'<path d="{"".join(heads)}" fill="{LINE}"/>'
     ) + "".join(box.svg(x[item], y[item]) for item, box in boxes.items())
     return _Panel(title, body, lefts[-1] + widths[-1], max(y.values()) + ROW / 2)
+
+
+def _stages_panel(stages: Stages) -> _Panel:
+    """One row per stage, with its blocks in order."""
+    parts, pitch = [], 90
+    for row, blocks in enumerate(stages):
+        y = ROW * (row + 0.5)
+        boxes = [_Box(f"stage {row + 1}", INPUT, True)]
+        boxes += [_Box(block_name(block), CONVOLUTION) for block in blocks]
+        parts.append(f'<path d="M{pitch / 2} {y}h{pitch * len(blocks)}" stroke="{LINE}"/>')
+        parts += [box.svg(pitch * (index + 0.5), y) for index, box in enumerate(boxes)]
+    return _Panel(STAGES_TITLE, "".join(parts), pitch * 5, ROW * len(stages))
 
 
 def _choices_panel(space: Space, architecture: Architecture) -> _Panel:

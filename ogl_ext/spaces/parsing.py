@@ -12,6 +12,7 @@ from ogl_ext.errors import InputError
 from ogl_ext.runs import read_text
 from ogl_ext.spaces.base import Architecture, Space
 from ogl_ext.spaces.genotypes import KINDS, MAX_NODES
+from ogl_ext.spaces.mobilenet import LISTS
 from ogl_ext.spaces.published import PUBLISHED
 from ogl_ext.spaces.table import SPACES, get_space
 
@@ -64,6 +65,8 @@ def parse_architecture(text: str, space: Space | None = None) -> tuple[Space, Ar
 
 def _infer_space(value: Any, named: Any) -> Space:
     if named is None:
+        if isinstance(value, dict) and any(name in value for name in LISTS):
+            return get_space("mobilenet")
         if isinstance(value, dict) and not any(kind in value for kind in KINDS):
             raise InputError(
                 "The architecture has no 'normal' or 'reduce' cell. If it belongs to a space of"

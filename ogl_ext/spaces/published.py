@@ -1,4 +1,6 @@
-"""Published DARTS genotypes, which can be given by name wherever an architecture is read."""
+"""Published architectures, which can be given by name wherever an architecture is read."""
+
+from typing import Any
 
 _SHORT = {
     "max": "max_pool_3x3",
@@ -18,7 +20,11 @@ def _genotype(**cells: str) -> dict[str, list[tuple[str, int]]]:
     }
 
 
-PUBLISHED = {
+def _mobilenet(**lists: str) -> dict[str, list[int]]:
+    return {name: [int(n) for n in digits.replace(" ", "")] for name, digits in lists.items()}
+
+
+PUBLISHED: dict[str, dict[str, Any]] = {
     # Liu, Simonyan and Yang, 2019
     "DARTS_V1": _genotype(
         normal="sep3~1 sep3~0  skip~0 sep3~1  skip~0 sep3~1  sep3~0 skip~2",
@@ -37,5 +43,12 @@ PUBLISHED = {
     "GDAS_V1": _genotype(
         normal="skip~0 skip~1  skip~0 sep5~2  sep3~3 skip~0  sep5~4 sep3~3",
         reduce="sep5~0 sep3~1  sep5~2 sep5~1  dil5~2 sep3~1  sep5~0 sep5~1",
+    ),
+    # Niu et al., 2021
+    "AdaXpert-100": _mobilenet(
+        depths="43333", ks="3555 5555 5575 3555 5755", ratios="6663 3333 3333 3333 3433"
+    ),
+    "AdaXpert-1000": _mobilenet(
+        depths="44333", ks="7373 7757 7557 5777 7775", ratios="6663 4666 4464 4464 6664"
     ),
 }

@@ -6,12 +6,14 @@ from ogl_ext.errors import InputError
 from ogl_ext.spaces.base import Space
 from ogl_ext.spaces.custom import ChoiceSpace
 from ogl_ext.spaces.darts import DartsSpace
+from ogl_ext.spaces.mobilenet import MobileNetSpace
 from ogl_ext.spaces.nb201 import Nb201Space
 from ogl_ext.spaces.user_code import import_function
 
 SPACES: dict[str, Callable[[], Space]] = {
     "darts": DartsSpace,
     "nb201": Nb201Space,
+    "mobilenet": MobileNetSpace,
 }
 
 

@@ -15,6 +15,7 @@ _QUICK_SIZES = {
     "darts": (Size(cells=5, channels=8), Size(cells=5, channels=16)),
     # Limits refer to the benchmark's own network, so that is the one to retrain.
     "nb201": (Size(cells=1, channels=8), Size(cells=5, channels=16)),
+    "mobilenet": (Size(cells=5, channels=4), Size(cells=5, channels=8)),
 }
 # Each phase ends at the first of these: forward multiply-adds in all, and epochs.
 _SUPERNET_BUDGET = 500e9, 30

@@ -110,7 +110,9 @@ def test_adding_a_constant_to_one_edges_logits_changes_nothing(name):
 
     def outcome():
         paths = [sampler.sample(step(index)) for index in range(3)]
-        return paths, sampler.candidates(1, limits, seeded()), space.derive(sampler.logits.detach())
+        rows = zip(sampler.logits.detach(), space.decisions, strict=True)
+        derived = space.derive([row[: len(options)] for row, (_, options) in rows])
+        return paths, sampler.candidates(1, limits, seeded()), derived
 
     before = outcome()
     for edge in range(len(space.decisions)):

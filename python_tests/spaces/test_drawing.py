@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from ogl_ext.spaces import SPACES, Choice, draw_svg, draw_text, get_space, parse_architecture
+from ogl_ext.spaces import Choice, draw_svg, draw_text, get_space, parse_architecture
 from ogl_ext.spaces.custom import ChoiceSpace
 
 
@@ -22,7 +22,7 @@ def overlap(a, b):
     )
 
 
-@pytest.mark.parametrize("name", SPACES)
+@pytest.mark.parametrize("name", ["darts", "nb201"])
 @pytest.mark.parametrize("seed", range(5))
 def test_every_edge_is_drawn_once_and_no_boxes_overlap(name, seed):
     space = get_space(name)

@@ -50,9 +50,9 @@ def test_any_task_runs_and_costs_what_it_states(space, task, size):
         assert space.cost(architecture, task, size) == measured
 
 
-@every_space
-def test_large_images_reach_the_cells_downsampled(space):
-    task = Task(2, 3, 320, 320)
+@pytest.mark.parametrize("name", ["darts", "nb201"])
+def test_large_images_reach_the_cells_downsampled(name):
+    space, task = get_space(name), Task(2, 3, 320, 320)
     assert space.supernet(task, Size(1, 2)).embed(images(task, 2))[-1].shape[2:] == (40, 40)
 
 

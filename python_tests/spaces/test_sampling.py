@@ -8,6 +8,7 @@ from ogl_ext.spaces import SPACES, Limits, Task, get_space, parse_architecture
 
 CIFAR10 = Task(10, 3, 32, 32)
 every_space = pytest.mark.parametrize("space", [get_space(name) for name in SPACES], ids=SPACES)
+cell_spaces = pytest.mark.parametrize("space", [get_space("darts"), get_space("nb201")])
 
 
 def seeded(seed=0):
@@ -36,7 +37,7 @@ def test_sampling_and_costing_leave_the_global_random_state_alone(space):
     assert torch.get_rng_state().equal(state)
 
 
-@every_space
+@cell_spaces
 def test_a_mutation_changes_one_edge(space):
     generator = seeded()
     current = space.sample(generator)
@@ -69,7 +70,7 @@ def test_collapse_to_skips_is_warned_of():
     assert space.collapse_warning(space.decode([1, 1, 3, 3, 3, 3])) is None
 
 
-@every_space
+@cell_spaces
 @pytest.mark.parametrize("field", ["params", "madds"])
 def test_the_stated_minimum_is_exact(space, field):
     nothing = space.decode([0] * len(space.decisions))
