@@ -8,6 +8,7 @@ import numpy as np
 from ogl_ext.data import pixels
 from ogl_ext.data.decoding import decode
 from ogl_ext.data.images import ArrayImages, shared_range
+from ogl_ext.data.limits import MIN_SIDE
 from ogl_ext.data.preprocessing import Preprocessing
 from ogl_ext.data.readers import npz
 from ogl_ext.data.readers.folders import files_under
@@ -70,6 +71,11 @@ def _read_arrays(path: Path, preprocessing: Preprocessing) -> Iterator[Input]:
         raise InputError(f"{path}: has no array of images. Save it under the key images.")
     for key in keys:
         images = ArrayImages(archive.read(key), f"{path}[{key}]", preprocessing.value_range)
+        if images.sizes[0].min() < MIN_SIDE:  # one H×W×3 image reads as H images of W×3
+            raise InputError(
+                f"{path}[{key}]: reads as {len(images.array):,} images with a side under "
+                f"{MIN_SIDE}. Put images along the first axis, even a single one."
+            )
         for index, image in enumerate(images.array):
             yield f"{path}[{key}][{index}]", _fit(image, preprocessing, path)
 

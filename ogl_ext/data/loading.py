@@ -89,7 +89,8 @@ def load_data(
         skipped += extra.skipped
 
     classes = _training_classes(parts["train"])
-    labels = np.concatenate([_labels(part, parts["train"], classes) for part in parts.values()])
+    notes: list[str] = []
+    labels = np.concatenate([_labels(p, parts["train"], classes, notes) for p in parts.values()])
     preprocessing = _preprocessing(parts, size, resized_crops)
     pool = Pool([part.images for part in parts.values()], labels, preprocessing)
     ends = np.cumsum([len(part.labels) for part in parts.values()])
@@ -101,7 +102,7 @@ def load_data(
     if values <= MAX_HELD_BYTES and not resized_crops:
         pool.hold_in_memory(progress)
     mean, std = _statistics(train)
-    notes = [*_pixel_notes(pool), *split_notes]
+    notes += [*_pixel_notes(pool), *split_notes]
     if flip is None and not found.flip and preprocessing.channels == 3:
         notes.append("Images are not mirrored. If a mirror image keeps its class, add --flip.")
     return Data(
@@ -150,7 +151,7 @@ def _training_classes(train: Part) -> tuple[str, ...]:
     return classes
 
 
-def _labels(part: Part, train: Part, classes: Sequence[str]) -> np.ndarray:
+def _labels(part: Part, train: Part, classes: Sequence[str], notes: list[str]) -> np.ndarray:
     """The part's labels as indices into `classes`, matched by name."""
     index = {name: position for position, name in enumerate(classes)}
     names = part.classes
@@ -158,6 +159,10 @@ def _labels(part: Part, train: Part, classes: Sequence[str]) -> np.ndarray:
     numbered = are_integers(names) and not any(are_integers([name]) for name in train.classes)
     if numbered and all(0 <= int(name) < len(train.classes) for name in names):
         names = tuple(train.classes[int(name)] for name in names)
+        notes.append(
+            f"The labels in {part.origin} are numbers, taken to follow the training classes' "
+            f"order: 0 is {train.classes[0]!r}, 1 is {train.classes[1]!r}."
+        )
     labels = np.array([index.get(name, -1) for name in names], np.int64)[part.labels]
     if labels.min() < 0:
         unknown = names[part.labels[labels.argmin()]]

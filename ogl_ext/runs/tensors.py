@@ -43,7 +43,9 @@ def load_tensors(path: str | Path, kind: str) -> tuple[dict[str, torch.Tensor], 
             tensors = {name: file.get_tensor(name).clone() for name in names}
         header = json.loads(entry) if entry else None
     except (safetensors.SafetensorError, OSError, ValueError, RuntimeError) as error:
-        raise InputError(f"{path}: damaged ({error}). Restore it from a copy.") from error
+        raise InputError(
+            f"{path}: damaged, or not a {kind} file ({error}). Check the path, or restore it."
+        ) from error
     if not isinstance(header, dict):
         raise InputError(f"{path}: not written by ogl_ext. Give a run's {kind} file.")
     check_version(path, header.get("format_version"))

@@ -198,7 +198,8 @@ def float_tiff(value):
         ([], "no class folders"),
         (["a.png"], "no class folders"),
         (["cat/a.png"], "only one class, 'cat'"),
-        (["cat/a.png", "dog/a.txt"], "readable image.*a.txt"),
+        (["cat/a.png", "dog/a.png", "owl/a.HEIC"], "owl: this class has no readable image"),
+        (["cat/a.txt", "dog/a.txt"], "hold no images"),
         (["cat/a.png", "dog/a.png"], "'cat' has 1, 'dog' has 1"),
         (["cat/a.png", "dog/nan.tif"], "nan.tif.*NaN"),
         (["train/a.png", "test/a.png"], "split folders hold no class folders"),
@@ -211,7 +212,7 @@ def float_tiff(value):
 def test_bad_layouts_are_refused_with_the_cause(tmp_path, files, cause):
     for name in files:
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_bytes(b"x" if "txt" in name else float_tiff(np.nan))
+        (tmp_path / name).write_bytes(float_tiff(np.nan) if "nan" in name else b"x")
         if name.endswith("png"):
             Image.new("L", (8, 8)).save(tmp_path / name)
     with pytest.raises(InputError, match=cause):

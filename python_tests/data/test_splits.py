@@ -100,7 +100,9 @@ def test_test_classes_are_matched_by_name_or_number(tmp_path):
     by_name = write_folders(tmp_path / "test", images, labels, "xz")
     assert_holds(load_data(train, by_name).test, images, 2 - 2 * labels)
     by_number = write_npz(tmp_path, "test.npz", images=images, labels=labels + 1)
-    assert_holds(load_data(train, by_number).test, images, labels + 1)
+    data = load_data(train, by_number)
+    assert_holds(data.test, images, labels + 1)
+    assert "0 is 'z', 1 is 'y'" in data.notes[0]
 
 
 def test_statistics_come_from_training_images_only(tmp_path):

@@ -51,11 +51,12 @@ def test_any_form_of_a_picture_gets_the_same_answer(predict, tmp_path, images):
 def test_an_unreadable_file_stops_nothing_but_sets_the_status(predict, tmp_path, images):
     (tmp_path / "bad.png").write_bytes(b"text")
     (tmp_path / "bad.npz").write_bytes(b"text")
+    np.savez(tmp_path / "no-batch.npz", images=np.dstack([images[0]] * 3))
     Image.fromarray(images[0]).resize((31, 45)).save(tmp_path / "good\t\x1b[2J\n.png")
     status, lines, errors = predict(tmp_path / "absent.png", tmp_path)
     assert status == 2
     assert [line.split("\t")[0] for line in lines] == [rf"{tmp_path}/good\t\x1b[2J\n.png"]
-    assert all(name in errors for name in ("absent.png", "bad.png", "bad.npz"))
+    assert all(name in errors for name in ("absent.png", "bad.png", "bad.npz", "first axis"))
 
 
 def test_bad_arguments_are_refused(predict, tmp_path):

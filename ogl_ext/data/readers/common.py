@@ -31,11 +31,8 @@ class Request:
 
 def visible_entries(folder: Path) -> list[Path]:
     """The folder's entries in order, less hidden ones and what operating systems leave behind."""
-    return sorted(
-        entry
-        for entry in folder.iterdir()
-        if not entry.name.startswith(".") and entry.name.casefold() not in _SYSTEM_NAMES
-    )
+    entries = sorted(folder.iterdir(), key=lambda entry: entry.name)
+    return [e for e in entries if e.name[0] != "." and e.name.casefold() not in _SYSTEM_NAMES]
 
 
 def first_folder(root: Path, inner: Iterable[str], holds: Callable[[Path], bool]) -> Path | None:

@@ -13,6 +13,11 @@ from ogl_ext.data.workers import for_each_image
 from ogl_ext.errors import InputError
 
 _SURVEY_SIDE = 128
+# A folder of such files is a class even if none can be read; one of notes or annotations is not.
+_PICTURE_SUFFIXES = {
+    *("avif", "bmp", "dcm", "gif", "heic", "heif", "jpeg", "jpg"),
+    *("pgm", "png", "ppm", "tif", "tiff", "webp"),
+}
 _LAYOUT = "Put each class's images in a folder of its own: DATA/cat/1.jpg, DATA/dog/2.jpg."
 
 
@@ -111,21 +116,28 @@ def _read_classes(
 
     paths, names, surveys = [], [], []
     faults: dict[Path, str] = {}
-    results = for_each_image(look, len(files), f"Checking {root.name}", request.progress)
+    results = for_each_image(look, len(files), f"Checking {root.name or root}", request.progress)
     for (folder, path), result in zip(files, results, strict=True):
         if isinstance(result, str):
             skipped.append({"file": str(path), "reason": result})
-            faults.setdefault(folder, f"{path.name}: {result}")
+            if path.suffix[1:].lower() in _PICTURE_SUFFIXES:
+                faults.setdefault(folder, f"{path.name}: {result}")
         else:
             paths.append(path)
             names.append(class_name(folder.name))
             surveys.append(result)
     labels, classes = index_names(names)
+    filled = set(classes)
     for folder in folders:
-        if class_name(folder.name) not in classes:
-            skipped.append({"file": str(folder), "reason": "it has no readable images"})
-    if len(classes) < min(2, len(folders)) and (faults or not classes):
-        cause = f" ({next(iter(faults.values()))})" if faults else ""
-        raise InputError(f"{root}: too few class folders hold a readable image{cause}. {_LAYOUT}")
+        if class_name(folder.name) in filled:
+            continue
+        if folder in faults:
+            raise InputError(
+                f"{folder}: this class has no readable image ({faults[folder]}). Convert or "
+                "replace its files, or remove the folder."
+            )
+        skipped.append({"file": str(folder), "reason": "it has no images"})
+    if not classes:
+        raise InputError(f"{root}: its folders hold no images. {_LAYOUT}")
     images = LazyImages(lambda index, side: decode(paths[index], side), surveys, scale)
     return Part(str(root), images, labels, classes)

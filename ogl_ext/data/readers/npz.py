@@ -38,8 +38,7 @@ class Archive:
         if not self.keys:
             raise InputError(
                 f"{path}: not a readable .npz file. Save one with numpy.savez(FILE, images=..., "
-                "labels=...). For an archive of images, IDX or CIFAR files, unpack it and give "
-                "the folder."
+                "labels=...). For images, IDX or CIFAR files, give their folder, unpacked."
             )
 
     def read(self, key: str) -> np.ndarray:
