@@ -96,6 +96,9 @@ class FactorizedReduce(nn.Module):
             if output is not None:
                 return output
         x = functional.relu(x)
+        if x.is_cpu and self.even.in_channels < 16:
+            # Torch 2.14's strided 1×1 backward corrupts the heap on narrow channels-last input.
+            x = x.contiguous()
         # The padding keeps both halves the same size on odd maps.
         shifted = functional.pad(x, (0, 1, 0, 1))[:, :, 1:, 1:]
         return self.norm(torch.cat([self.even(x), self.odd(shifted)], dim=1))

@@ -120,6 +120,15 @@ def test_factorized_reduce_matches_float64(inputs, outputs, height, width, isa):
         compare(module, torch.randn(6, inputs, height, width))
 
 
+@pytest.mark.parametrize("channels", [2, 4])
+def test_torch_runs_factorized_reduce_on_narrow_channels_last_input(channels):
+    torch.manual_seed(0)
+    module = FactorizedReduce(channels, channels)
+    set_backend(module, "torch")
+    x = torch.randn(8, channels, 8, 8).contiguous(memory_format=torch.channels_last)
+    compare(module, x, whole=False)
+
+
 class Wired(Cell):
     """Nodes of (source, operation, shape of a learned scale or None)."""
 
