@@ -68,14 +68,16 @@ def load_data(
     flip: bool | None = None,
     resized_crops: bool = False,
     progress: Progress | None = None,
+    like: Preprocessing | None = None,
 ) -> Data:
     """Read a named data set, a path or a torch `Dataset`; docs/data.md has the formats.
 
     `image_size` is a side, or a height and a width. `flip` overrides the default, which is to
     mirror only data known to allow it. `resized_crops` selects ImageNet's preprocessing.
+    `like` is an existing model's preprocessing, which then holds in place of the data's own.
     """
     size = _requested_size(image_size, resized_crops)
-    found = read_source(source, Request(progress))
+    found = read_source(source, Request(progress, like.value_range if like else None))
     name, parts, skipped = source_name(source), dict(found.parts), list(found.skipped)
     if "train" not in parts:
         if len(parts) > 1:
@@ -91,7 +93,7 @@ def load_data(
     classes = _training_classes(parts["train"])
     notes: list[str] = []
     labels = np.concatenate([_labels(p, parts["train"], classes, notes) for p in parts.values()])
-    preprocessing = _preprocessing(parts, size, resized_crops)
+    preprocessing = like or _preprocessing(parts, size, resized_crops)
     pool = Pool([part.images for part in parts.values()], labels, preprocessing)
     ends = np.cumsum([len(part.labels) for part in parts.values()])
     given = dict(zip(parts, np.split(np.arange(len(labels)), ends[:-1]), strict=True))

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ogl_ext.data import Augmentation, Data, Split, load_data
+from ogl_ext.data import Augmentation, Data, Preprocessing, Split, load_data
 from ogl_ext.data.readers import DataSource
 from ogl_ext.data.readers.named import NAMES
 from ogl_ext.errors import InputError
@@ -109,30 +109,41 @@ def prepare_job(
     `datasets` holds the `data` and `test_data` that were passed as Python objects.
     """
     chosen = before_loading(given)
-    for name in ("bf16", "channels_last"):
-        if getattr(chosen, name) and device.type != "cuda":
-            raise InputError(f"{flag(name)} is for CUDA, but the device is the CPU. Leave it out.")
-    backend = resolve_backend(chosen.backend, device)
-    data = _load(chosen, datasets or {}, display)
+    backend = checked_backend(chosen, device)
+    data = read_data(chosen, datasets or {}, display)
     preset = PRESETS[chosen.preset](space, _task(data), len(data.train), chosen)
-    sources = {name: _stored_source(getattr(chosen, name)) for name in ("data", "test_data")}
+    sources = {name: stored_source(getattr(chosen, name)) for name in ("data", "test_data")}
     values = override(preset | {"resized_crops": chosen.resized_crops}, given)
     values.update(sources)
     return Job(Settings(**values), data, space, device, backend, group)
+
+
+def checked_backend(chosen: Settings, device: torch.device) -> str:
+    """The back end that will be used. Refuses settings that the device cannot serve."""
+    for name in ("bf16", "channels_last"):
+        if getattr(chosen, name) and device.type != "cuda":
+            raise InputError(f"{flag(name)} is for CUDA, but the device is the CPU. Leave it out.")
+    return resolve_backend(chosen.backend, device)
 
 
 def _task(data: Data) -> Task:
     return Task(len(data.classes), data.channels, data.height, data.width)
 
 
-def _stored_source(source: str | None) -> str | None:
+def stored_source(source: str | None) -> str | None:
     """Paths are stored in full, so that the run can be reopened from any working folder."""
     if source is None or source == PYTHON_OBJECT or source in NAMES:
         return source
     return str(Path(source).expanduser().absolute())
 
 
-def _load(chosen: Settings, datasets: Mapping[str, DataSource], display: Display) -> Data:
+def read_data(
+    chosen: Settings,
+    datasets: Mapping[str, DataSource],
+    display: Display,
+    like: Preprocessing | None = None,
+) -> Data:
+    """`load_data` as the settings ask for it, with progress bars."""
     sources = [datasets.get(name, getattr(chosen, name)) for name in ("data", "test_data")]
     if PYTHON_OBJECT in sources:
         raise InputError(
@@ -155,4 +166,5 @@ def _load(chosen: Settings, datasets: Mapping[str, DataSource], display: Display
             flip=chosen.flip,
             resized_crops=chosen.resized_crops,
             progress=progress,
+            like=like,
         )
