@@ -45,7 +45,7 @@ class Cell(nn.Module):
 
 
 class Chain(nn.Sequential):
-    """An `nn.Sequential` whose runs of activation, convolution, pooling and batch norm are fused."""
+    """An `nn.Sequential` that fuses runs of activation, convolution, pooling and batch norm."""
 
     native = True
 

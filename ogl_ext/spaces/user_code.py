@@ -12,14 +12,11 @@ from typing import Any
 
 import torch
 
-import ogl_ext
 from ogl_ext.errors import InputError
 
 # Where code that is not the user's lives: this package, torch and the standard library.
-_OURS = (
-    "<",
-    *(f"{Path(file).parent}{os.sep}" for file in (ogl_ext.__file__, torch.__file__, os.__file__)),
-)
+_HOMES = Path(__file__).parents[1], Path(torch.__file__).parent, Path(os.__file__).parent
+_OURS = ("<", *(f"{home}{os.sep}" for home in _HOMES))
 
 
 @contextmanager
