@@ -16,6 +16,7 @@ COMMANDS = {
     "describe": "Show the size of an architecture, and draw it",
     "export": "Write a trained model as ONNX",
     "predict": "Give the class and its probability for each image",
+    "forgetting": "Measure how much each method forgets as architectures train in turn",
     "ranking": "Measure how well a search's scores order architectures",
     "info": "Show versions, the back ends built, and the one in use",
 }

@@ -1,0 +1,58 @@
+"""From the forgetting study's curves to its figures of merit, over paired seeds."""
+
+import math
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+from ogl_ext.studies.intervals import CONFIDENCE, mean_estimate, tau_b
+from ogl_ext.studies.stages import CONTROL, PLAIN, Point
+
+MEASURES = ("forgetting", "new_accuracy", "final_accuracy", "order_tau")
+
+# One seed's `architectures`, their accuracies `alone`, and each method's points in `curves`.
+Trial = dict[str, Any]
+
+
+def measure(points: Sequence[Point], alone: Sequence[float]) -> dict[str, float]:
+    """The measures of one method on one seed."""
+    by_stage = {point["stage"]: point["accuracy"] for point in points}
+    final = by_stage[len(alone)]
+    own = [by_stage[index + 1][index] for index in range(len(alone))]
+    return {
+        "forgetting": fmean(own[:-1]) - fmean(final[:-1]),
+        "new_accuracy": fmean(own[1:]),
+        "final_accuracy": fmean(final),
+        "order_tau": tau_b(final, alone),
+    }
+
+
+def summarise(trials: Mapping[int, Trial], methods: Sequence[str]) -> dict[str, Any]:
+    """The content of `result.json`."""
+    values = {}
+    for name in methods:
+        measured = [measure(trial["curves"][name], trial["alone"]) for trial in trials.values()]
+        values[name] = {key: [one[key] for one in measured] for key in MEASURES}
+
+    def differences(name: str, other: str) -> dict[str, list[float]]:
+        return {
+            key: [a - b for a, b in zip(values[name][key], values[other][key], strict=True)]
+            for key in MEASURES
+        }
+
+    entries = {}
+    for name in methods:
+        others = [other for other in (PLAIN, CONTROL) if other in methods and other != name]
+        minus = {other: _means(differences(name, other)) for other in others}
+        entries[name] = _means(values[name]) | {"minus": minus, "per_seed": values[name]}
+    return {"seeds": list(trials), "confidence": CONFIDENCE, "methods": entries}
+
+
+def _means(values: Mapping[str, Sequence[float]]) -> dict[str, Any]:
+    # An order is undefined on a seed where all architectures tie.
+    estimates = {
+        key: mean_estimate([value for value in values[key] if not math.isnan(value)] or [math.nan])
+        for key in MEASURES
+    }
+    intervals = {key: estimate.interval for key, estimate in estimates.items()}
+    return {key: estimate.value for key, estimate in estimates.items()} | {"intervals": intervals}

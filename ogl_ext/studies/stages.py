@@ -1,0 +1,163 @@
+"""Overlapping architectures train in turn in one supernet, and all are scored along the way."""
+
+import math
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from ogl_ext.errors import InputError
+from ogl_ext.methods import METHODS, Method, MethodSetup
+from ogl_ext.samplers import FixedSampler
+from ogl_ext.spaces import Architecture, Space
+from ogl_ext.training import DivergedError, Recipe, Trainer, derive_seed, seeded, seeded_generator
+from ogl_ext.workflows.candidates import is_degenerate
+from ogl_ext.workflows.job import Job
+from ogl_ext.workflows.plugins import configured
+
+PLAIN, CONTROL = "none", "low-rate"
+CONTROL_RATE = 0.1
+_ATTEMPTS = 2000
+
+# `stage` counts the stages done, so 1.5 is half-way through the second. `accuracy` has one entry
+# for each architecture, and `metrics` holds the method's own.
+Point = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Design:
+    """What a study fixes besides the settings of a supernet."""
+
+    stages: int = 4
+    changes: int | None = None  # mutations from one architecture to the next
+    points: int = 4  # scorings in each stage
+    all_layers: bool = True
+
+
+class Entry(NamedTuple):
+    """One row of the study: a method with its options, and the factor on later stages' rate."""
+
+    make: Callable[..., Method]
+    rate: float = 1.0
+
+    @classmethod
+    def named(cls, name: str) -> "Entry":
+        """From `METHOD`, `METHOD:option=value:...` or the control's name."""
+        if name == CONTROL:
+            return cls(Method, CONTROL_RATE)
+        method, *options = name.split(":")
+        if method not in METHODS:
+            known = ", ".join([*METHODS, CONTROL])
+            raise InputError(f"--methods: {name!r} is unknown. Use all, or some of: {known}.")
+        if not options and method == PLAIN:
+            return cls(Method)
+        return cls(configured("method", METHODS, method, " ".join(options)))
+
+
+def overlapping(space: Space, design: Design, seed: int) -> list[Architecture]:
+    """Distinct architectures, each a few mutations from the one before.
+
+    Degenerate cells are left out: they have little to forget, and a change to a dead edge is none.
+    """
+    generator = seeded_generator(seed, "overlapping architectures")
+    # One of nb201's 6 edges, or 4 of the 16 that a darts architecture uses.
+    changes = design.changes or max(1, round(len(space.decisions) / 7))
+    chain: list[Architecture] = []
+    for _ in range(_ATTEMPTS * design.stages):
+        drawn = chain[-1] if chain else space.sample(generator)
+        for _ in range(changes if chain else 0):
+            drawn = space.mutate(drawn, generator)
+        if not is_degenerate(space, drawn) and space.encode(drawn) not in map(space.encode, chain):
+            chain.append(drawn)
+        if len(chain) == design.stages:
+            return chain
+    raise InputError(
+        f"--stages {design.stages}: only {len(chain)} distinct neighbouring architectures were "
+        "found in this space. Lower --stages, or try other --changes."
+    )
+
+
+class Stages:
+    """One seed's architectures, first weights and batches, which every method gets alike."""
+
+    def __init__(self, job: Job, design: Design, seed: int, on_step: Callable[[], None]) -> None:
+        self._job = replace(job, settings=replace(job.settings, seed=seed))
+        self._design = design
+        self._on_step = on_step
+        self.architectures = overlapping(job.space, design, seed)
+
+    def in_turn(self, entry: Entry) -> list[Point]:
+        """Train each architecture for one stage."""
+        method, first = self.new_method(entry), 0
+        points = [self._point(method, 0)]
+        if entry.make is Method:
+            state, first_points = self._plain_first_stage
+            self.trainer(method, 0).load_state_dict(deepcopy(state))
+            points, first = points + first_points, 1
+        for stage in range(first, len(self.architectures)):
+            points += self._train(self.trainer(method, stage, entry.rate if stage else 1), stage)
+        return points
+
+    def alone(self) -> list[float]:
+        """Each architecture's accuracy if its own stage is the only one, with plain SGD."""
+        accuracies = [self._plain_first_stage[1][-1]["accuracy"][0]]
+        for stage, architecture in enumerate(self.architectures[1:], 1):
+            method = self.new_method(Entry(Method))
+            for _ in self.trainer(method, stage).run():
+                self._on_step()
+            accuracies += self._accuracies(method, [architecture])
+        return accuracies
+
+    def new_method(self, entry: Entry) -> Method:
+        job, settings = self._job, self._job.settings
+        setup = MethodSetup(
+            weight_decay=settings.weight_decay,
+            rank=settings.rank,
+            backend=job.backend_request,
+            staged=True,
+            all_layers=self._design.all_layers,
+        )
+        with seeded(settings.seed, "method"):
+            return entry.make(job.new_supernet(), job.space, setup)
+
+    def trainer(self, method: Method, stage: int, rate: float = 1.0) -> Trainer:
+        job, settings = self._job, self._job.settings
+        seed = derive_seed(settings.seed, "stage", stage)
+        feed = job.inputs.feed(*job.search_splits, settings.batch_size, None, seed)
+        steps = settings.steps or settings.epochs * feed.steps_per_epoch
+        recipe = Recipe(steps, feed.steps_per_epoch, rate * settings.lr)
+        sampler = FixedSampler(job.space, job.device, self.architectures[stage])
+        return Trainer(sampler, method, recipe, feed, seed)
+
+    @cached_property
+    def _plain_first_stage(self) -> tuple[dict[str, Any], list[Point]]:
+        """Plain SGD, the control and the first architecture alone all begin with these steps."""
+        trainer = self.trainer(self.new_method(Entry(Method)), 0)
+        points = self._train(trainer, 0)
+        return trainer.state_dict(), points
+
+    def _train(self, trainer: Trainer, stage: int) -> list[Point]:
+        steps, count, points = trainer.recipe.steps, self._design.points, []
+        due = {math.ceil(steps * part / count) for part in range(1, count + 1)}
+        for _ in trainer.run():
+            self._on_step()
+            if trainer.index == steps:
+                trainer.method.end_stage()
+            if trainer.index in due:
+                points.append(self._point(trainer.method, stage + trainer.index / steps))
+        return points
+
+    def _point(self, method: Method, stage: float) -> Point:
+        return {
+            "stage": stage,
+            "accuracy": self._accuracies(method, self.architectures),
+            "metrics": {name: float(value) for name, value in method.metrics().items()},
+        }
+
+    def _accuracies(self, method: Method, architectures: Sequence[Architecture]) -> list[float]:
+        scorer = self._job.scorer(method.model, self._job.settings.final_images)
+        accuracies = [scorer.score(architecture).accuracy for architecture in architectures]
+        if any(map(math.isnan, accuracies)):
+            raise DivergedError("The supernet's outputs are not finite.")
+        return accuracies
