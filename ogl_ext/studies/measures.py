@@ -9,6 +9,7 @@ from ogl_ext.studies.intervals import CONFIDENCE, mean_estimate, tau_b
 from ogl_ext.studies.stages import CONTROL, PLAIN, Point
 
 MEASURES = ("forgetting", "new_accuracy", "final_accuracy", "order_tau")
+_LOWEST = {"forgetting": -1.0, "new_accuracy": 0.0, "final_accuracy": 0.0, "order_tau": -1.0}
 
 # One seed's `architectures`, their accuracies `alone`, and each method's points in `curves`.
 Trial = dict[str, Any]
@@ -44,8 +45,17 @@ def summarise(trials: Mapping[int, Trial], methods: Sequence[str]) -> dict[str, 
     for name in methods:
         others = [other for other in (PLAIN, CONTROL) if other in methods and other != name]
         minus = {other: _means(differences(name, other)) for other in others}
-        entries[name] = _means(values[name]) | {"minus": minus, "per_seed": values[name]}
+        entries[name] = _clipped(_means(values[name])) | {"minus": minus, "per_seed": values[name]}
     return {"seeds": list(trials), "confidence": CONFIDENCE, "methods": entries}
+
+
+def _clipped(means: dict[str, Any]) -> dict[str, Any]:
+    """Over few seeds, a t interval can reach values that the measure cannot take."""
+    intervals = {
+        key: interval and (max(interval[0], _LOWEST[key]), min(interval[1], 1.0))
+        for key, interval in means["intervals"].items()
+    }
+    return means | {"intervals": intervals}
 
 
 def _means(values: Mapping[str, Sequence[float]]) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from ogl_ext.runs import write_bytes, write_json
 from ogl_ext.spaces import Architecture
 from ogl_ext.studies import truth as truths
 from ogl_ext.studies.intervals import CONFIDENCE, Agreement, agreements
-from ogl_ext.studies.plots import plot_ranking
+from ogl_ext.studies.ranking_plot import plot_ranking
 from ogl_ext.studies.tables import print_columns, with_interval
 from ogl_ext.workflows.display import Display
 from ogl_ext.workflows.job import Job

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ogl_ext.report.figures import new_figure, save_figure
 from ogl_ext.studies.measures import Trial
-from ogl_ext.studies.plots import new_figure, save_figure
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -32,6 +32,7 @@ def plot_study(folder: Path, trials: Mapping[int, Trial], methods: Sequence[str]
 
 def _accuracy(trials: Sequence[Trial], methods: Sequence[str]) -> "Figure":
     figure, axes = new_figure(len(methods), _columns(len(methods)), share=True)
+    learnt: list[float] = []
     for panel, name in zip(axes, methods, strict=True):
         stage = np.array([point["stage"] for point in trials[0]["curves"][name]])
         curves = [[point["accuracy"] for point in trial["curves"][name]] for trial in trials]
@@ -40,8 +41,12 @@ def _accuracy(trials: Sequence[Trial], methods: Sequence[str]) -> "Figure":
             panel.plot(stage[before], accuracy[before], ":", color=colour, alpha=0.7)
             panel.plot(stage[trained], accuracy[trained], color=colour, label=_label(index))
             panel.plot(index + 1, accuracy[stage == index + 1], "o", color=colour)
+            learnt.extend(accuracy[stage >= index + 1])
         panel.set(title=name, ylabel="Validation accuracy, %")
         _mark_stages(panel, len(trials[0]["alone"]))
+    # An axis down to the untrained accuracies would flatten the forgetting out of sight.
+    margin = max(max(learnt) - min(learnt), 1.0)
+    axes[0].set_ylim(max(min(learnt) - 0.6 * margin, 0), max(learnt) + 0.1 * margin)
     mean = f"Mean of {len(trials)} seeds. " * (len(trials) > 1)
     _legend(figure, axes[0], f"{mean}Dotted: before its own stage. Dot: the end of it.")
     return figure
@@ -56,7 +61,7 @@ def _order(trials: Mapping[int, Trial], methods: Sequence[str]) -> "Figure":
         finals = [trial["alone"], *(trial["curves"][name][-1]["accuracy"] for name in methods)]
         places, count = rankdata(-np.array(finals), axis=1), len(trial["alone"])
         for index, place in enumerate(places.T):
-            panel.axhline(place[0], color=f"C{index}", alpha=0.25, linewidth=8)
+            panel.axhline(place[0], color=f"C{index}", alpha=0.25, linewidth=8, zorder=1)
             # Tied architectures share a place, so each has its own slot in the column.
             across = np.arange(len(finals)) + 0.4 * ((index + 0.5) / count - 0.5)
             panel.plot(across, place, "o", color=f"C{index}", markersize=9, label=_label(index))

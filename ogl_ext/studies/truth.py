@@ -79,4 +79,5 @@ def retrained_accuracy(run: Path, job: Job, architecture: Architecture) -> float
     if resume:
         # A retraining that has begun stays on its device and back end.
         del settings["device"], settings["backend"]
-    return run_retrain(text, out=out, resume=resume, **settings | {"quiet": True})["test_accuracy"]
+    settings["quiet"] = True
+    return run_retrain(text, out=out, resume=resume, **settings)["test_accuracy"]

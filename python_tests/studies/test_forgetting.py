@@ -43,8 +43,7 @@ def test_every_method_and_the_control_are_reported_and_drawn(finished):
         assert entry["forgetting"] == pytest.approx(sum(lost) / 2)
         for key in ("new_accuracy", "final_accuracy"):
             low, high = entry["intervals"][key]
-            assert low <= entry[key] <= high
-            assert 0 <= entry[key] <= 1
+            assert 0 <= low <= entry[key] <= high <= 1
     assert trials["0"]["architectures"] != trials["1"]["architectures"]
     ranks = [point["metrics"]["projector_rank"] for point in trials["0"]["curves"]["di"]]
     assert 1 == ranks[0] > ranks[1] > ranks[2]
