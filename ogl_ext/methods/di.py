@@ -28,12 +28,25 @@ class Projector:
         shape = (getattr(layer, "groups", 1), fan_in, fan_in)
         # The first sum is in effect and the last one grows. Without stages they are the same.
         self.sums = layer.weight.new_zeros((1 + staged, *shape), dtype=torch.float64)
+        # Both follow from the sum in effect. The factor is kept only in stages, where it lasts.
+        self._cholesky: Tensor | None = None
+        self._rank_share: Tensor | None = None
 
     def observe(self, mean_input: Tensor, alpha: float, skipped: Tensor) -> None:
         """Add the patches of the batch-mean input, which together weigh as much as one x."""
         patches = self._patches(mean_input.double())
         added = patches @ patches.mT / (alpha * patches.shape[-1])
         self.sums[-1] += added.masked_fill_(skipped | ~added.sum().isfinite(), 0)
+        if len(self.sums) == 1:
+            self._rank_share = None
+
+    def commit(self) -> None:
+        """Let every input seen so far take effect."""
+        self.load(self.sums[-1].clone())
+
+    def load(self, sums: Tensor) -> None:
+        self.sums.copy_(sums)
+        self._cholesky = self._rank_share = None
 
     def project_(self, gradient: Tensor) -> None:
         """G ← GP."""
@@ -43,14 +56,22 @@ class Projector:
 
     def rank_share(self) -> Tensor:
         """P's trace over its size: 1 for the identity, and 0 once the layer can learn nothing."""
-        return torch.cholesky_inverse(self._factor()).diagonal(dim1=1, dim2=2).mean()
+        if self._rank_share is None:
+            inverse = torch.cholesky_inverse(self._factor())
+            self._rank_share = inverse.diagonal(dim1=1, dim2=2).mean()
+        return self._rank_share
 
     def _factor(self) -> Tensor:
+        if self._cholesky is not None:
+            return self._cholesky
         matrix = self.sums[0].clone()
         diagonal = matrix.diagonal(dim1=1, dim2=2)
         # The relative term keeps the matrix definite when huge inputs would swamp the identity.
         diagonal += 1 + 1e-13 * diagonal.sum(dim=1, keepdim=True)
-        return torch.linalg.cholesky_ex(matrix).L
+        factor = torch.linalg.cholesky_ex(matrix).L
+        if len(self.sums) > 1:
+            self._cholesky = factor
+        return factor
 
     def _patches(self, x: Tensor) -> Tensor:
         """The input vectors, as groups × fan-in × count."""
@@ -66,15 +87,28 @@ class Projector:
 
 
 class Di(Method):
-    """Each layer's gradient is turned away from the inputs that the layer has seen before."""
+    """Each layer's gradient is turned away from the inputs that the layer has seen before.
+
+    Reading inputs keeps a step off the fused kernels. A stage's inputs change slowly and count
+    only from its end, so there one step in `every` is read, and stands for the others.
+    """
 
     def __init__(
-        self, model: Network, space: Space, setup: MethodSetup, *, alpha: float = 1.0
+        self,
+        model: Network,
+        space: Space,
+        setup: MethodSetup,
+        *,
+        alpha: float = 1.0,
+        every: int = 10,
     ) -> None:
         super().__init__(model, space, setup)
-        if alpha <= 0:
-            raise InputError(f"--method-options: di needs alpha above 0, not {alpha}.")
-        self._alpha = alpha
+        if alpha <= 0 or every < 1:
+            raise InputError(
+                "--method-options: di needs alpha above 0 and every of at least 1,"
+                f" not {alpha} and {every}."
+            )
+        self._alpha, self._every = alpha, every if setup.staged else 1
         protected = {weight for slot in self.protected_slots() for weight in slot}
         self.projectors: dict[nn.Module, Projector] = {
             layer: Projector(layer, setup.staged)
@@ -87,6 +121,8 @@ class Di(Method):
         def record(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
             self._inputs.append((self.projectors[layer], inputs[0].detach().float().mean(dim=0)))
 
+        if (step.index + 1) % self._every and step.index + 1 < step.total:
+            return super().backward(path, step)
         # The hooks last for this pass only, so that scoring and GDAS's pass are not recorded.
         with ExitStack() as hooks:
             for layer in self.projectors:
@@ -95,20 +131,22 @@ class Di(Method):
 
     def before_update(self, path: Path, step: Step) -> None:
         inputs, self._inputs = self._inputs, []
-        for projector in dict(inputs):
+        for projector in self.projectors.values():
             if projector.layer.weight.grad is not None:
                 projector.project_(projector.layer.weight.grad)
         if inputs:
             step.average_([mean for _, mean in inputs])
+        steps_covered = step.index % self._every + 1
         for projector, mean in inputs:
-            projector.observe(mean, self._alpha, step.skipped)
+            projector.observe(mean, self._alpha / steps_covered, step.skipped)
 
     def end_stage(self) -> None:
         for projector in self.projectors.values():
-            projector.sums[0] = projector.sums[-1]
+            projector.commit()
 
     def memory_bytes(self) -> int:
-        return sum(projector.sums.nbytes for projector in self.projectors.values())
+        matrices = 3 if self.setup.staged else 1  # two sums and a factor, or one sum
+        return matrices * sum(projector.sums[0].nbytes for projector in self.projectors.values())
 
     def metrics(self) -> dict[str, float | Tensor]:
         shares = [p.rank_share() for p in self.projectors.values() if p.sums[0].any()]
@@ -120,4 +158,4 @@ class Di(Method):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         for projector, sums in zip(self.projectors.values(), state["sums"], strict=True):
-            projector.sums.copy_(sums)
+            projector.load(sums)

@@ -89,3 +89,20 @@ def test_in_stages_the_rank_falls_at_the_stages_end(rig, overlapping):
     assert run.train(overlapping[0], 2)[-1]["projector_rank"] == 1
     run.method.end_stage()
     assert run.method.metrics()["projector_rank"] < 1
+
+
+def test_in_stages_a_step_that_is_read_stands_for_those_before_it(rig, overlapping, monkeypatch):
+    observe, reads, sums = Projector.observe, [], []
+    monkeypatch.setattr(Projector, "observe", lambda *given: reads.append(observe(*given)))
+    for every in (1, 3):
+        run = rig("di", setup={"staged": True, "all_layers": True}, every=every)
+        # The stem's input is then the same in every step.
+        run.batch = lambda _, same=run.batch(0): same  # noqa: B008
+        reads.clear()
+        run.train(overlapping[0], 7)
+        run.method.end_stage()
+        sums.append((len(reads), next(iter(run.method.projectors.values())).sums[0]))
+    (all_reads, exact), (fewer_reads, sampled) = sums
+    assert exact.any()
+    torch.testing.assert_close(sampled, exact)
+    assert fewer_reads * 7 == all_reads * 3

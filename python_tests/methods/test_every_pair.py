@@ -59,7 +59,13 @@ def test_in_stages_a_method_starts_to_act_in_the_second(rig, overlapping, method
 
 @pytest.mark.parametrize(
     ("method", "option", "value"),
-    [("di", "alpha", 0), ("nsas", "beta", 2), ("nsas", "archive", 0), ("wpl", "batches", 0)],
+    [
+        ("di", "alpha", 0),
+        ("di", "every", 0),
+        ("nsas", "beta", 2),
+        ("nsas", "archive", 0),
+        ("wpl", "batches", 0),
+    ],
 )
 def test_bad_options_are_refused(rig, method, option, value):
     with pytest.raises(InputError, match=f"--method-options.*{option}"):
