@@ -3,12 +3,16 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <algorithm>
+#include <mutex>
 #include <string>
 
 #include "build_info.h"
 #include "cpu/dispatch.h"
 #include "cpu/roofline.h"
+#include "dlpack.h"
 #include "layers/graph.h"
+#include "ogl/executor.h"
 #include "tensor_view.h"
 
 namespace py = pybind11;
@@ -27,11 +31,13 @@ py::object checked(PyObject* result) {
 // name, and an attribute set on an instance cannot stand in for it.
 class Member {
  public:
-  Member(py::handle type, const char* name) : member_(py::object(type.attr(name)).release()) {}
+  Member(py::handle type, const char* name)
+      : member_(py::object(type.attr(name)).release()),
+        is_method_(PyCallable_Check(member_.ptr())) {}
 
   py::object operator()(py::handle self) const {
     PyObject* member = member_.ptr();
-    if (PyCallable_Check(member)) return checked(PyObject_CallOneArg(member, self.ptr()));
+    if (is_method_) return checked(PyObject_CallOneArg(member, self.ptr()));
     return checked(Py_TYPE(member)->tp_descr_get(member, self.ptr(), nullptr));
   }
 
@@ -40,7 +46,17 @@ class Member {
 
  private:
   py::handle member_;
+  bool is_method_;
 };
+
+// Null if this torch has no version of it that is known here. Everything then works, more slowly.
+const dlpack::Exchange* exchange_of(py::handle tensor_type) {
+  constexpr const char* kName = "dlpack_exchange_api";
+  const py::object capsule = py::getattr(tensor_type, "__dlpack_c_exchange_api__", py::none());
+  if (!PyCapsule_IsValid(capsule.ptr(), kName)) return nullptr;
+  const auto* exchange = static_cast<dlpack::Exchange*>(PyCapsule_GetPointer(capsule.ptr(), kName));
+  return exchange->major == dlpack::kMajorVersion && exchange->describe ? exchange : nullptr;
+}
 
 struct Torch {
   py::object module = py::module_::import("torch");
@@ -55,6 +71,11 @@ struct Torch {
   Member is_neg{tensor, "is_neg"}, element_size{tensor, "element_size"};
   Member data_ptr{tensor, "data_ptr"}, untyped_storage{tensor, "untyped_storage"};
   Member storage_ptr{storage, "data_ptr"}, storage_bytes{storage, "nbytes"};
+  Member grad{tensor, "grad"};
+  py::object increment_version =
+      py::module_::import("torch.autograd.graph").attr("increment_version");
+  py::object momentum_key = checked(PyUnicode_InternFromString("momentum_buffer"));
+  const dlpack::Exchange* exchange = exchange_of(tensor);
 };
 
 const Torch* torch = nullptr;  // set at import and never freed: Python may be gone by then
@@ -63,10 +84,20 @@ int thread_count() { return torch->get_num_threads().cast<int>(); }
 
 std::string describe(py::handle value) { return py::str(value).cast<std::string>(); }
 
+bool is_tensor(py::handle value) {
+  return PyObject_TypeCheck(value.ptr(), reinterpret_cast<PyTypeObject*>(torch->tensor.ptr()));
+}
+
+bool is_inside(py::handle storage, const void* data, int64_t bytes) {
+  const int64_t start = torch->storage_ptr.integer(storage);
+  const int64_t offset = reinterpret_cast<int64_t>(data) - start;
+  return start != 0 && offset >= 0 && offset + bytes <= torch->storage_bytes.integer(storage);
+}
+
 // Raises unless `tensor` is a strided CPU or CUDA tensor whose storage holds all of it. The view
 // is valid while the caller keeps the tensor alive.
 TensorView view_of(py::handle tensor, const char* name = "a tensor") {
-  if (!PyObject_TypeCheck(tensor.ptr(), reinterpret_cast<PyTypeObject*>(torch->tensor.ptr()))) {
+  if (!is_tensor(tensor)) {
     throw py::type_error(std::string(name) + " must be a torch.Tensor, not " +
                          Py_TYPE(tensor.ptr())->tp_name);
   }
@@ -106,14 +137,363 @@ TensorView view_of(py::handle tensor, const char* name = "a tensor") {
   if (view.numel() == 0) return view;
 
   const int64_t item = view.dtype == DType::kFloat32 ? 4 : torch->element_size.integer(tensor);
-  const int64_t start = torch->storage_ptr.integer(storage);
-  const int64_t offset = reinterpret_cast<int64_t>(view.data) - start;
-  if (start == 0 || offset < 0 ||
-      offset + view.span() * item > torch->storage_bytes.integer(storage)) {
+  if (!is_inside(storage, view.data, view.span() * item)) {
     refuse("reaches past the end of its storage");
   }
   if (reinterpret_cast<int64_t>(view.data) % item != 0) refuse("is not aligned in memory");
   return view;
+}
+
+bool has_layout(const TensorView& view, const TensorView& like) {
+  return view.dtype == like.dtype && view.device == like.device &&
+         like.has_layout(view.dims, view.shape.data(), view.strides.data());
+}
+
+// The first element of a float32 tensor that is laid out as `like` is. Null means "ask view_of".
+void* quick_data(py::handle tensor, const TensorView& like) {
+  if (torch->exchange == nullptr || like.dtype != DType::kFloat32) return nullptr;
+  dlpack::Tensor described;
+  if (torch->exchange->describe(tensor.ptr(), &described) != 0) {
+    PyErr_Clear();
+    return nullptr;
+  }
+  return described.resembles(like) ? described.data + described.byte_offset : nullptr;
+}
+
+// As quick_data, with the remaining checks of view_of: for a tensor that is seen only once.
+float* quick_checked_data(py::handle tensor, const TensorView& like) {
+  void* data = is_tensor(tensor) ? quick_data(tensor, like) : nullptr;
+  const bool usable = data != nullptr && reinterpret_cast<uintptr_t>(data) % sizeof(float) == 0 &&
+                      !torch->is_neg.flag(tensor) &&
+                      is_inside(torch->untyped_storage(tensor), data, like.span() * sizeof(float));
+  return usable ? static_cast<float*>(data) : nullptr;
+}
+
+std::string device_name(int device) {
+  return device == kCpu ? "cpu" : "cuda:" + std::to_string(device);
+}
+
+// Raises unless `tensor` has the dtype, device and shape of `like`.
+TensorView view_like(py::handle tensor, const TensorView& like, const std::string& name) {
+  const TensorView view = view_of(tensor, name.c_str());
+  if (view.device != like.device) {
+    throw py::value_error(name + " must be on " + device_name(like.device) + ", not " +
+                          device_name(view.device));
+  }
+  if (view.dtype != DType::kFloat32) {
+    throw py::type_error(name + " must be float32, not " + describe(torch->dtype(tensor)));
+  }
+  if (view.dims != like.dims || view.shape != like.shape) {
+    const auto shape = [](const TensorView& of) {
+      return describe(
+          py::tuple(py::cast(std::vector(of.shape.begin(), of.shape.begin() + of.dims))));
+    };
+    throw py::value_error(name + " must have shape " + shape(like) + ", not " + shape(view));
+  }
+  return view;
+}
+
+// A tensor whose address a plan has recorded. Holding the storage keeps that address its own.
+struct Pinned {
+  py::object tensor;
+  TensorView view;
+  py::object storage;
+  int64_t bytes;
+
+  Pinned(py::handle value, const char* name)
+      : tensor(py::reinterpret_borrow<py::object>(value)),
+        view(view_of(value, name)),
+        storage(torch->untyped_storage(value)),
+        bytes(torch->storage_bytes.integer(storage)) {}
+
+  bool is_current() const {
+    if (torch->storage_bytes.integer(storage) != bytes) return false;
+    if (view.data != nullptr && quick_data(tensor, view) == view.data) return true;
+    const TensorView now = view_of(tensor);
+    return now.data == view.data && has_layout(now, view);
+  }
+};
+
+// ---- Orthogonal gradient learning ----
+
+// Names a capsule that holds a MakeExecutor. The tests pass the CUDA source, built for the CPU.
+constexpr const char* kExecutorCapsule = "ogl.make_executor";
+
+MakeExecutor executor_for(int device, py::handle replacement) {
+  if (!replacement.is_none()) {
+    void* pointer = PyCapsule_GetPointer(replacement.ptr(), kExecutorCapsule);
+    if (pointer == nullptr) throw py::error_already_set();
+    return reinterpret_cast<MakeExecutor>(pointer);
+  }
+  if (device == kCpu) return cpu::make_executor;
+#ifdef OGL_HAS_CUDA
+  return cuda::make_executor;
+#else
+  throw py::value_error("the extension has no CUDA kernels");
+#endif
+}
+
+// What both kinds of plan share: the bases, the back end, and the memory that it asked for.
+class Runner {
+ public:
+  Layout layout;
+
+  // Each set of bases is a tuple of rows, spectra and counts.
+  Runner(const py::tuple& effective, const py::tuple& learning) {
+    for (const py::tuple& bases : {effective, learning}) {
+      for (int i = 0; i < 3; ++i) bases_.emplace_back(bases[i], "a tensor of the gradient space");
+      if (effective.is(learning)) break;
+    }
+  }
+
+  int device() const { return bases_[0].view.device; }
+
+  // Call this once the layout is complete.
+  void start(py::handle executor) {
+    const auto state = [&](const Pinned* bases) {
+      return layout.state_of(bases[0].view, bases[1].view, bases[2].view, device());
+    };
+    effective_ = state(&bases_[0]);
+    learning_ = state(&bases_[bases_.size() - 3]);
+    executor_ = executor_for(device(), executor)(layout, device(), stream(), [&](size_t bytes) {
+      memory_.push_back(torch->module.attr("empty")(bytes,
+                                                    py::arg("dtype") = torch->module.attr("uint8"),
+                                                    py::arg("device") = device_name(device())));
+      workspace_bytes_ += bytes;
+      return view_of(memory_.back()).data;
+    });
+  }
+
+  size_t workspace_bytes() const { return workspace_bytes_; }
+  bool accepts(const Slot& slot) const { return executor_->accepts(layout, slot); }
+
+  bool is_current() const {
+    return std::all_of(bases_.begin(), bases_.end(),
+                       [](const Pinned& p) { return p.is_current(); });
+  }
+
+  void run(Mode mode, Call& call) {
+    if (call.active.empty()) return;
+    call.context.mode = mode;
+    call.context.effective = effective_;
+    call.context.learning = learning_;
+    call.threads = thread_count();
+    call.stream = stream();
+    const py::gil_scoped_release unlocked;
+    const std::lock_guard one_at_a_time(mutex_);
+    executor_->run(layout, call);
+  }
+
+ private:
+  void* stream() const {
+    if (device() == kCpu) return nullptr;
+    const py::object current = torch->module.attr("cuda").attr("current_stream")(device());
+    return reinterpret_cast<void*>(current.attr("cuda_stream").cast<uintptr_t>());
+  }
+
+  std::vector<Pinned> bases_;
+  std::vector<py::object> memory_;
+  size_t workspace_bytes_ = 0;
+  State effective_{}, learning_{};
+  std::unique_ptr<Executor> executor_;
+  std::mutex mutex_;
+};
+
+// Updates and projections of free-standing vectors.
+class SpacePlan : public Runner {
+ public:
+  // A shape is a slot's size, limit and capacity.
+  SpacePlan(const std::vector<std::tuple<int64_t, int, int>>& shapes, const py::tuple& bases,
+            py::handle executor)
+      : Runner(bases, bases) {
+    for (const auto& [size, limit, capacity] : shapes) {
+      layout.add_slot(limit, capacity, {Segment{nullptr, nullptr, 0, size, 1, 1, 0}});
+    }
+    start(executor);
+  }
+
+  // Returns false, having changed nothing, if the plan is stale.
+  bool apply(Mode mode, const py::tuple& vectors) {
+    if (vectors.size() != layout.slots.size()) {
+      throw py::value_error("expected " + std::to_string(layout.slots.size()) +
+                            " vectors, one per slot, not " + std::to_string(vectors.size()));
+    }
+    if (!is_current()) return false;
+    Call call;
+    py::list changed;
+    for (int index = 0; index < static_cast<int>(layout.slots.size()); ++index) {
+      const py::handle vector = PyTuple_GET_ITEM(vectors.ptr(), index);
+      if (vector.is_none()) continue;
+      float* data = data_of(vector, index);
+      if (layout.slots[index].capacity == 0) continue;
+      call.active.push_back({index, static_cast<int32_t>(call.gradients.size())});
+      call.gradients.push_back(data);
+      if (mode == Mode::kProject) changed.append(vector);
+    }
+    if (mode == Mode::kProject) {
+      refuse_overlaps(layout, call);
+      torch->increment_version(changed);
+    }
+    run(mode, call);
+    return true;
+  }
+
+ private:
+  float* data_of(py::handle vector, int index) const {
+    const TensorView like{nullptr, DType::kFloat32, device(), 1, {layout.slots[index].size}, {1}};
+    if (float* data = quick_checked_data(vector, like)) return data;
+    const std::string name = "the vector of slot " + std::to_string(index);
+    const TensorView view = view_like(vector, like, name);
+    if (!view.is_contiguous()) throw py::value_error(name + " must be dense and contiguous");
+    return view.as<float>();
+  }
+};
+
+// A parameter in a plan, made from the Member of ogl_ext/kernels/twin.py.
+struct Parameter {
+  Pinned weight;
+  std::optional<Pinned> momentum;
+  py::dict state;
+  int group;
+
+  Parameter(const py::tuple& member, int device)
+      : weight(member[0], "a parameter"), state(member[1]), group(member[2].cast<int>()) {
+    if (weight.view.dtype != DType::kFloat32 || weight.view.device != device) {
+      throw py::value_error("parameters must be float32, and on " + device_name(device));
+    }
+    if (buffer() != nullptr) momentum.emplace(buffer(), "a momentum buffer");
+  }
+
+  PyObject* buffer() const {
+    PyObject* found = PyDict_GetItem(state.ptr(), torch->momentum_key.ptr());
+    return found == Py_None ? nullptr : found;
+  }
+
+  // Returns false if the kernels cannot walk this parameter and its momentum.
+  bool describe(Segment& segment) const {
+    segment.weight = weight.view.as<float>();
+    segment.momentum = momentum ? momentum->view.as<float>() : nullptr;
+    segment.group = group;
+    return describe_order(weight.view, segment) &&
+           (!momentum || has_layout(momentum->view, weight.view));
+  }
+
+  bool is_current(const std::vector<Settings>& groups) const {
+    if (!weight.is_current()) return false;
+    if (groups.at(group).momentum == 0) return true;
+    return momentum && buffer() == momentum->tensor.ptr() && momentum->is_current();
+  }
+
+  // A gradient in another order than its parameter is replaced by a copy.
+  float* gradient_data(py::object& gradient) const {
+    if (float* data = quick_checked_data(gradient, weight.view)) return data;
+    const TensorView view = view_like(gradient, weight.view, "a gradient");
+    if (has_layout(view, weight.view)) return view.as<float>();
+    const py::object copy = torch->module.attr("empty_like")(weight.tensor);
+    gradient = copy.attr("copy_")(gradient.attr("detach")());
+    const TensorView copied = view_of(gradient);
+    if (!has_layout(copied, weight.view))
+      throw py::value_error("a gradient could not be reordered");
+    return copied.as<float>();
+  }
+};
+
+// Optimizer steps.
+class StepPlan : public Runner {
+ public:
+  // Each slot is its limit, its capacity and its members.
+  StepPlan(const std::vector<std::tuple<int, int, std::vector<py::tuple>>>& slots,
+           const py::tuple& effective, const py::tuple& learning, py::handle executor)
+      : Runner(effective, learning) {
+    for (const auto& [limit, capacity, members] : slots) {
+      std::vector<Segment> segments;
+      bool walkable = true;
+      for (const py::tuple& member : members) {
+        walkable &= parameters_.emplace_back(member, device()).describe(segments.emplace_back());
+        tensors_.push_back(parameters_.back().weight.tensor);
+      }
+      layout.add_slot(limit, capacity, segments);
+      is_native_.push_back(walkable);
+    }
+    start(executor);
+    for (size_t i = 0; i < slots.size(); ++i)
+      is_native_[i] = is_native_[i] && accepts(layout.slots[i]);
+  }
+
+  // Returns the active slots that are left to the twin; or None, having changed nothing, if the
+  // plan is stale. Every tensor is checked before any is changed.
+  py::object step(const std::vector<py::tuple>& groups, py::handle grad_scale,
+                  py::handle found_inf) {
+    if (!is_current()) return py::none();
+    Call call;
+    call.context.grad_scale = scalar_of(grad_scale, "grad_scale");
+    call.context.found_inf = scalar_of(found_inf, "found_inf");
+    for (const py::tuple& group : groups) call.groups.push_back(settings_of(group));
+
+    std::vector<py::object> gradients;  // kept alive while the GIL is released
+    py::list changed, left;
+    for (int index = 0; index < static_cast<int>(layout.slots.size()); ++index) {
+      const Slot& slot = layout.slots[index];
+      const size_t first = gradients.size();
+      for (int p = slot.first_segment; p < slot.first_segment + slot.segments; ++p) {
+        py::object gradient = torch->grad(tensors_[p]);
+        if (gradient.is_none()) continue;
+        if (!parameters_[p].is_current(call.groups)) return py::none();
+        call.gradients.push_back(is_native_[index] ? parameters_[p].gradient_data(gradient)
+                                                   : nullptr);
+        if (!is_native_[index]) view_like(gradient, parameters_[p].weight.view, "a gradient");
+        gradients.push_back(std::move(gradient));
+        changed.append(tensors_[p]);
+      }
+      const int active = static_cast<int>(gradients.size() - first);
+      if (active == 0 || slot.size == 0) continue;
+      if (is_native_[index] && active == slot.segments) {
+        call.active.push_back({index, static_cast<int32_t>(first)});
+      } else {
+        left.append(index);
+      }
+    }
+    torch->increment_version(changed);
+    run(Mode::kStep, call);
+    return std::move(left);
+  }
+
+ private:
+  const float* scalar_of(py::handle value, const char* name) const {
+    if (value.is_none()) return nullptr;
+    return view_like(value, {nullptr, DType::kFloat32, device()}, name).as<float>();
+  }
+
+  // From the Settings of ogl_ext/kernels/twin.py.
+  Settings settings_of(const py::tuple& group) const {
+    const py::object lr = group[0];
+    const bool on_device = is_tensor(lr);
+    return {on_device ? scalar_of(lr, "lr") : nullptr, on_device ? 0 : lr.cast<float>(),
+            group[1].cast<float>(), group[2].cast<float>(), group[3].cast<bool>()};
+  }
+
+  std::vector<Parameter> parameters_;  // one per segment
+  std::vector<py::handle> tensors_;    // the same, packed for the scan that finds the active ones
+  std::vector<bool> is_native_;
+};
+
+void bind_ogl(py::module_& module) {
+  using namespace py::literals;
+  py::class_<Runner>(module, "Runner")
+      .def_property_readonly("workspace_bytes", &Runner::workspace_bytes);
+  py::class_<SpacePlan, Runner>(module, "SpacePlan")
+      .def(py::init<const std::vector<std::tuple<int64_t, int, int>>&, const py::tuple&,
+                    py::handle>(),
+           "shapes"_a, "bases"_a, "executor"_a = py::none())
+      .def("update",
+           [](SpacePlan& plan, const py::tuple& v) { return plan.apply(Mode::kLearn, v); })
+      .def("project",
+           [](SpacePlan& plan, const py::tuple& v) { return plan.apply(Mode::kProject, v); });
+  py::class_<StepPlan, Runner>(module, "StepPlan")
+      .def(py::init<const std::vector<std::tuple<int, int, std::vector<py::tuple>>>&,
+                    const py::tuple&, const py::tuple&, py::handle>(),
+           "slots"_a, "effective"_a, "learning"_a, "executor"_a = py::none())
+      .def("step", &StepPlan::step);
 }
 
 // ---- The build and the machine ----
@@ -237,5 +617,6 @@ void bind_layers(py::module_& module) {
 PYBIND11_MODULE(_ogl_native, module) {
   ogl::torch = new ogl::Torch;
   ogl::bind_machine(module);
+  ogl::bind_ogl(module);
   ogl::bind_layers(module);
 }

@@ -38,6 +38,16 @@ struct TensorView {
     return last + 1;
   }
 
+  // The stride of a dimension of one element means nothing, so it may differ.
+  bool has_layout(int other_dims, const int64_t* other_shape, const int64_t* other_strides) const {
+    if (other_dims != dims) return false;
+    for (int d = 0; d < dims; ++d) {
+      if (other_shape[d] != shape[d]) return false;
+      if (shape[d] > 1 && other_strides[d] != strides[d]) return false;
+    }
+    return true;
+  }
+
   bool is_contiguous() const {
     int64_t expected = 1;
     for (int d = dims - 1; d >= 0; --d) {

@@ -8,6 +8,7 @@ import torch
 
 from ogl_ext.errors import InputError
 from ogl_ext.kernels import loader
+from ogl_ext.kernels.self_test import self_test_problem
 
 BACKENDS = ("auto", "native", "torch")
 _warned: set[str] = set()
@@ -28,7 +29,7 @@ def native_problem(device: torch.device) -> str | None:
         return f"there are no native kernels for {device.type} devices"
     if device.type == "cuda" and module.cuda_absent:
         return f"the extension has no CUDA kernels: {module.cuda_absent}; reinstall it with nvcc"
-    return None
+    return self_test_problem(device)
 
 
 def resolve_backend(backend: str, device: torch.device | str) -> str:

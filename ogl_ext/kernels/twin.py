@@ -1,5 +1,6 @@
 """The kernels in plain torch: the same interface and memory, computed directly in float64."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -72,6 +73,24 @@ def _outside(rows: Tensor, vector: Tensor) -> Tensor:
     return vector
 
 
+def _check_storage(tensor: Tensor, name: str) -> None:
+    """Torch's own operations crash on a storage that was shrunk or freed."""
+    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    needed = 4 * (int(tensor.storage_offset()) + last + 1)
+    if tensor.numel() and tensor.untyped_storage().nbytes() < needed:
+        raise ValueError(f"{name} reaches past the end of its storage")
+
+
+def _refuse_overlaps(active: list[tuple[int, Tensor]]) -> None:
+    spans = sorted((v.data_ptr(), v.nbytes, slot) for slot, v in active if len(v) and v.data_ptr())
+    for (start, length, one), (following, _, other) in itertools.pairwise(spans):
+        if start + length > following:
+            low, high = sorted((one, other))
+            raise ValueError(
+                f"the vectors of slots {low} and {high} share memory; clone one of them"
+            )
+
+
 def _unscaled_gradient(parameter: Tensor, grad_scale: Tensor | None) -> Tensor:
     gradient = parameter.grad
     assert gradient is not None
@@ -79,6 +98,11 @@ def _unscaled_gradient(parameter: Tensor, grad_scale: Tensor | None) -> Tensor:
         raise ValueError(f"a gradient must be a dense tensor, not {gradient.layout}")
     if gradient.dtype != torch.float32:
         raise TypeError(f"a gradient must be float32, not {gradient.dtype}")
+    if gradient.shape != parameter.shape:
+        shapes = tuple(parameter.shape), tuple(gradient.shape)
+        raise ValueError("a gradient must have shape {}, not {}".format(*shapes))
+    _check_storage(parameter, "a parameter")
+    _check_storage(gradient, "a gradient")
     return gradient if grad_scale is None else gradient / grad_scale
 
 
@@ -112,7 +136,9 @@ class TwinSpacePlan:
 
     @torch.no_grad()
     def project(self, vectors: Vectors) -> None:
-        for slot, vector in self._active(vectors):
+        active = self._active(vectors)
+        _refuse_overlaps(active)
+        for slot, vector in active:
             vector.copy_(projected(self._bases, slot, vector))
 
     def _active(self, vectors: Vectors) -> list[tuple[int, Tensor]]:
@@ -132,8 +158,7 @@ class TwinSpacePlan:
                 raise ValueError(f"{name} must have shape ({size},), not {tuple(vector.shape)}")
             if vector.layout != torch.strided or not vector.is_contiguous():
                 raise ValueError(f"{name} must be dense and contiguous")
-            if vector.untyped_storage().nbytes() < 4 * (vector.storage_offset() + size):
-                raise ValueError(f"{name} reaches past the end of its storage")
+            _check_storage(vector, name)
         return active
 
 

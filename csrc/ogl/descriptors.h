@@ -1,0 +1,148 @@
+// The plain data that describes a step to the CPU and the CUDA kernels. See docs/kernels.md.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#ifdef __CUDACC__
+#define OGL_SHARED __device__ __forceinline__
+#define OGL_HOST_TOO __host__ __device__
+#define OGL_UNROLL _Pragma("unroll 4")  // keeps several loads in flight
+#else
+#define OGL_SHARED __attribute__((always_inline)) inline
+#define OGL_HOST_TOO
+#define OGL_UNROLL
+#endif
+
+#if defined(_OPENMP) && !defined(__CUDACC__)
+#define OGL_PRAGMA(...) _Pragma(#__VA_ARGS__)
+#define OGL_SIMD(...) OGL_PRAGMA(omp simd __VA_ARGS__)
+#else
+#define OGL_SIMD(...)
+#endif
+
+namespace ogl {
+
+// These three are also in ogl_ext/kernels/bases.py.
+constexpr int kMaxRank = 256;
+constexpr int kPanel = 32;  // a basis is stored as [panel][row][kPanel columns]
+constexpr double kRankTolerance = 2e-6;
+
+enum class Mode : int32_t { kStep, kLearn, kProject };
+
+// One tensor of a slot. Columns follow its logical order, whatever its order in memory.
+struct Segment {
+  float* weight;
+  float* momentum;
+  int64_t start;  // its first column
+  int64_t size;
+  int64_t channels;  // with `pixels`, the two extents that channels-last swaps
+  int64_t pixels;    // 1 when memory is in logical order
+  int32_t group;
+};
+
+struct Slot {
+  int64_t size;
+  int64_t rows_at;      // into State::rows
+  int64_t spectrum_at;  // into State::spectra
+  int32_t limit;        // directions projected out, at most
+  int32_t capacity;     // rows tracked, at most; 0 means plain SGD on one segment
+  int32_t first_segment;
+  int32_t segments;
+};
+
+struct Counts {
+  int32_t tracked;
+  int32_t in_effect;
+  int32_t cycle;  // the position in the repair cycle
+};
+
+struct State {
+  float* rows;
+  double* spectra;  // per slot: `capacity` energies, then the square rotation
+  Counts* counts;
+};
+
+struct Settings {
+  const float* lr_on_device;  // replaces `lr` unless null
+  float lr;
+  float momentum;
+  float weight_decay;
+  int32_t nesterov;
+};
+
+// What every kernel of one call needs. The pointers are device pointers.
+struct Context {
+  Mode mode;
+  State effective;  // projected out
+  State learning;   // updated; the same memory unless commits are manual
+  const float* grad_scale;
+  const float* found_inf;
+};
+
+template <typename T>
+OGL_SHARED T smaller(T a, T b) {
+  return a < b ? a : b;
+}
+
+template <typename T>
+OGL_SHARED T larger(T a, T b) {
+  return a > b ? a : b;
+}
+
+// Each pass recomputes its vectors instead of storing them, and needs the very same bits. So
+// the rounding is spelled out, leaving the compiler no choice of what to fuse.
+OGL_SHARED float fused(float a, float b, float c) {
+#if defined(__CUDACC__) || defined(__FMA__) || defined(__ARM_FEATURE_FMA)
+  return fmaf(a, b, c);
+#else
+  return a * b + c;
+#endif
+}
+
+OGL_SHARED bool is_skipped(const Context& context) {
+  return context.found_inf != nullptr && *context.found_inf != 0;
+}
+
+OGL_SHARED float gradient_factor(const Context& context) {
+  return context.grad_scale == nullptr ? 1.0f : 1.0f / *context.grad_scale;
+}
+
+OGL_SHARED Settings resolved(Settings settings) {
+  if (settings.lr_on_device != nullptr) settings.lr = *settings.lr_on_device;
+  return settings;
+}
+
+// Advances `velocity`, and returns what plain SGD would subtract from the weight.
+OGL_SHARED float sgd_update(const Settings& settings, float gradient, float weight,
+                            float& velocity) {
+  const float direction = fused(settings.weight_decay, weight, gradient);
+  velocity = fused(settings.momentum, velocity, direction);
+  return settings.lr *
+         (settings.nesterov ? fused(settings.momentum, velocity, direction) : velocity);
+}
+
+// Where the element with this logical index is in the segment's memory.
+OGL_SHARED int64_t memory_offset(const Segment& segment, int64_t index) {
+  if (segment.pixels == 1) return index;
+  const int64_t within = index % (segment.channels * segment.pixels);
+  return index - within + within % segment.pixels * segment.channels + within / segment.pixels;
+}
+
+// The index of the segment that holds `column`, among a slot's segments.
+OGL_SHARED int segment_of(const Segment* segments, int count, int64_t column) {
+  int low = 0;
+  while (count > 1) {
+    const int half = count / 2;
+    if (segments[low + half].start <= column) low += half;
+    count -= half;
+  }
+  return low;
+}
+
+// Where row 0 of the slot's basis has `column`. Each further row is kPanel floats on.
+OGL_SHARED int64_t basis_offset(const Slot& slot, int64_t column) {
+  return slot.rows_at + column / kPanel * kPanel * slot.capacity + column % kPanel;
+}
+
+}  // namespace ogl

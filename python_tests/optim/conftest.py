@@ -1,0 +1,52 @@
+"""Every case runs on every back end: the twin, each instruction set, and a GPU."""
+
+import contextlib
+from dataclasses import dataclass
+
+import pytest
+import torch
+
+from ogl_ext import GradientSpace, OrthogonalSGD
+from ogl_ext.kernels import instruction_set, native
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+
+    @property
+    def backend(self):
+        return "torch" if self.name == "twin" else "native"
+
+    @property
+    def device(self):
+        return "cuda" if self.name == "cuda" else "cpu"
+
+    @property
+    def is_slow(self):
+        return self.name == "twin"
+
+    def tensor(self, values):
+        return torch.as_tensor(values).to(self.device, torch.float32, copy=True)
+
+    def parameter(self, values):
+        return torch.nn.Parameter(self.tensor(values))
+
+    def space(self, sizes, rank):
+        return GradientSpace(sizes, rank, self.device, self.backend)
+
+    def optimizer(self, parameters, **options):
+        return OrthogonalSGD(parameters, backend=self.backend, **options)
+
+
+@pytest.fixture(
+    scope="module",
+    params=["twin", "baseline", "avx2", pytest.param("cuda", marks=pytest.mark.cuda)],
+)
+def target(request):
+    with contextlib.ExitStack() as stack:
+        if request.param in ("baseline", "avx2"):
+            if request.param not in native().supported_isas():
+                pytest.skip(f"this processor has no {request.param}")
+            stack.enter_context(instruction_set(request.param))
+        yield Target(request.param)
