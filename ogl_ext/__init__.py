@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ogl_ext.adaxpert.adapt import run_adapt
     from ogl_ext.optim import FilteredSGD, GradientSpace, OrthogonalSGD
     from ogl_ext.workflows.model_file import load_model
     from ogl_ext.workflows.retrain import run_retrain
@@ -15,6 +16,7 @@ __all__ = [
     "GradientSpace",
     "OrthogonalSGD",
     "load_model",
+    "run_adapt",
     "run_retrain",
     "run_search",
 ]
@@ -25,6 +27,7 @@ _HOMES = {
     "GradientSpace": "ogl_ext.optim",
     "OrthogonalSGD": "ogl_ext.optim",
     "load_model": "ogl_ext.workflows.model_file",
+    "run_adapt": "ogl_ext.adaxpert.adapt",
     "run_retrain": "ogl_ext.workflows.retrain",
     "run_search": "ogl_ext.workflows.search",
 }

@@ -18,6 +18,7 @@ COMMANDS = {
     "predict": "Give the class and its probability for each image",
     "forgetting": "Measure how much each method forgets as architectures train in turn",
     "ranking": "Measure how well a search's scores order architectures",
+    "adapt": "Adjust and retrain a model if its data has grown enough to need it",
     "info": "Show versions, the back ends built, and the one in use",
 }
 

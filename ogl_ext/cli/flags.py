@@ -1,7 +1,7 @@
 """The flags of `search` and `retrain`, derived from the settings."""
 
 import argparse
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -29,12 +29,15 @@ def add_setting_flags(
     parser: argparse.ArgumentParser,
     sections: Iterable[str],
     short_names: Mapping[str, str] | None = None,
+    without: Collection[str] = (),
 ) -> None:
     """One flag per setting. Values stay text here, and are checked like a settings file's."""
     aliases = {name: [flag(short)] for short, name in (short_names or {}).items()}
     for section in sections:
         group = parser.add_argument_group(section)
         for name in in_sections(section):
+            if name in without:
+                continue
             field, kind = FIELDS[name], kind_of(name)
             text = field.metadata["help"]
             if choices := field.metadata["choices"] or _TABLES.get(name):

@@ -1,0 +1,74 @@
+"""The controller's reward: accuracy gained in the supernet, less the price of added cost."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+from ogl_ext.spaces import Network
+from ogl_ext.spaces.mobilenet import SMALLEST
+from ogl_ext.spaces.mobilenet_network import Stages
+from ogl_ext.training import Scorer
+from ogl_ext.workflows.job import Job
+
+# The price is divided by the distance, which is 0 when unchanged data is forced.
+LEAST_DISTANCE = 1e-3
+
+
+class Outcome(NamedTuple):
+    reward: float
+    accuracy: float
+    madds: int
+    allowed: bool  # by `--max-params` and `--max-madds`
+
+
+class Reward:
+    """The paper's Equation 5, with cost counted in multiples of the smallest architecture's."""
+
+    def __init__(
+        self, job: Job, supernet: Network, previous: Stages, distance: float, trade_off: float
+    ) -> None:
+        self._job = job
+        self._supernet = supernet
+        self._previous = previous
+        self._cost = partial(job.space.cost, task=job.task, size=job.network_size)
+        self._price = trade_off / max(distance, LEAST_DISTANCE) / self._cost(SMALLEST).madds
+        self._calibration = job.inputs.calibration(
+            job.data.train, job.settings.batch_size, job.settings.calibration_batches
+        )
+        self._previous_accuracy: dict[tuple[int, int], float] = {}
+
+    def on_batch(self, architectures: Sequence[Stages], step: int) -> list[Outcome]:
+        """On the batch of validation images whose turn it is at this step."""
+        size = self._job.settings.screen_images
+        start = size * (step % max(1, len(self._job.data.valid) // size))
+        return self.on_images(architectures, start, start + size)
+
+    def on_images(self, architectures: Sequence[Stages], start: int, stop: int) -> list[Outcome]:
+        """Both accuracies come from the same images, so that their difficulty cancels."""
+        job = self._job
+        scorer = Scorer(
+            self._supernet,
+            self._calibration,
+            lambda skip: job.inputs.evaluation(
+                job.data.valid, job.settings.batch_size, slice(start + skip, stop)
+            ),
+            job.task.classes,
+        )
+
+        def accuracy(architecture: Stages) -> float:
+            value = scorer.score(architecture).accuracy
+            return 0.0 if math.isnan(value) else value
+
+        if (start, stop) not in self._previous_accuracy:
+            self._previous_accuracy[start, stop] = accuracy(self._previous)
+        before = self._previous_accuracy[start, stop]
+        return [self._outcome(each, accuracy(each), before) for each in architectures]
+
+    def _outcome(self, architecture: Stages, accuracy: float, before: float) -> Outcome:
+        cost, settings = self._cost(architecture), self._job.settings
+        limits = zip(cost, (settings.max_params, settings.max_madds), strict=True)
+        excess = max([0.0, *(used / limit - 1 for used, limit in limits if limit)])
+        added = cost.madds - self._cost(self._previous).madds
+        reward = accuracy - before - self._price * added - excess
+        return Outcome(reward, accuracy, cost.madds, not excess)
