@@ -12,6 +12,16 @@ from ogl_ext.spaces import Space
 Record = Mapping[str, Any]
 _CURVE_POINTS = 400
 _CANDIDATES_LISTED = 10
+_COLUMNS = (
+    ("Score", "score", ".3f"),
+    ("Accuracy", "accuracy", ".2%"),
+    ("Loss", "loss", ".3f"),
+    ("Capacity", "capacity", ",.0f"),
+    ("Trial loss", "trial_loss", ".3f"),
+    ("On more images", "final_accuracy", ".2%"),
+    ("Parameters", "params", ","),
+    ("Multiply-adds", "madds", ","),
+)
 _PHASES = {
     "search": (
         "Supernet",
@@ -64,6 +74,10 @@ def curves_section(metrics: Sequence[Record], phase: str) -> Markup | None:
     return section(title, tag("div", *figures, class_="pair"), remark(explanation))
 
 
+def _is_finalist(candidate: Record) -> bool:
+    return candidate["trial_loss"] is not None or candidate["final_accuracy"] is not None
+
+
 def candidates_section(candidates: Sequence[Record], space: Space) -> Markup | None:
     scored = [one for one in candidates if one["accuracy"] is not None]
     if not scored:
@@ -72,7 +86,7 @@ def candidates_section(candidates: Sequence[Record], space: Space) -> Markup | N
     def scatter(size: str, x_title: str) -> Markup | None:
         groups: dict[str, list[Point]] = {"candidate": [], "finalist": [], "selected": []}
         for one in scored:
-            finalist = "candidate" if one.get("final_accuracy") is None else "finalist"
+            finalist = "finalist" if _is_finalist(one) else "candidate"
             tip = f"{one['accuracy']:.2%}, {one[size]:,} {x_title.lower()}"
             groups["selected" if one["selected"] else finalist].append(
                 Point(one[size], one["accuracy"], tip)
@@ -83,20 +97,22 @@ def candidates_section(candidates: Sequence[Record], space: Space) -> Markup | N
 
     best = sorted(
         scored,
-        key=lambda one: (one["selected"], one.get("final_accuracy") or 0, one["accuracy"]),
+        key=lambda one: (one["selected"], one["final_accuracy"] or 0, one["score"] or 0),
         reverse=True,
     )[:_CANDIDATES_LISTED]
+    columns = {
+        title: (key, form)
+        for title, key, form in _COLUMNS
+        if any(one[key] is not None for one in best)
+    }
     rows = [
         (
             tag("code", space.to_text(space.from_json(one["architecture"]))),
-            f"{one['accuracy']:.2%}",
-            "" if one.get("final_accuracy") is None else f"{one['final_accuracy']:.2%}",
-            f"{one['params']:,}",
-            f"{one['madds']:,}",
+            *("" if one[key] is None else format(one[key], form) for key, form in columns.values()),
         )
         for one in best
     ]
-    header = ("Architecture", "First score", "As finalist", "Parameters", "Multiply-adds")
+    header = ("Architecture", *columns)
     unscored = len(candidates) - len(scored)
     return section(
         "Candidates",
@@ -107,7 +123,7 @@ def candidates_section(candidates: Sequence[Record], space: Space) -> Markup | N
             f"{len(scored):,} scored on validation images, with the supernet's weights. ",
             f"Left out for scores that were not finite: {unscored:,}. " if unscored else None,
             "These scores only rank candidates; accuracy after retraining is another figure. "
-            "Finalists may be scored again on more images, so the highest point need not win. "
+            "Selection also weighs the figures in the table, so the highest point need not win. "
             "Sizes are those of the retrained network.",
         ),
         folded("The leading candidates, selected one first", table(header, rows, "numbers")),

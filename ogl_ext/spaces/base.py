@@ -145,9 +145,13 @@ class Space(ABC, Generic[A]):
         """The share of their choices in which two parts of one kind differ."""
         return sum(a != b for a, b in zip(first, second, strict=True)) / len(first)
 
+    def live(self, architecture: A) -> A:
+        """The architecture without operations that are cut off from the input or the output."""
+        return architecture
+
     def live_params(self, architecture: A, task: Task, size: Size) -> int:
-        """The parameter count without operations that are cut off from the input or the output."""
-        return self.cost(architecture, task, size).params
+        """The parameter count of the live operations."""
+        return self.cost(self.live(architecture), task, size).params
 
     def skips(self, architecture: A) -> int:
         """The number of skip connections, in the normal cell if there are several kinds."""

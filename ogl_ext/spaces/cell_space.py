@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from ogl_ext.spaces.base import Decision, Size, Space, Task
+from ogl_ext.spaces.base import Decision, Space
 from ogl_ext.spaces.graph import Edge, Genotype, Graph, edge_index
 from ogl_ext.spaces.operations import NONE, SKIP
 
@@ -56,8 +56,8 @@ class CellSpace(Space[Genotype]):
         edges, others = Counter(first.edges()), Counter(second.edges())
         return 1 - (edges & others).total() / max(edges.total(), others.total())
 
-    def live_params(self, architecture: Genotype, task: Task, size: Size) -> int:
-        return self.cost(tuple(graph.live() for graph in architecture), task, size).params
+    def live(self, architecture: Genotype) -> Genotype:
+        return tuple(graph.live() for graph in architecture)
 
     def skips(self, architecture: Genotype) -> int:
         return sum(edge.operation == SKIP for _, edge in architecture[0].edges())

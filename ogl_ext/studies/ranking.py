@@ -101,7 +101,8 @@ def _run_scores(
             accuracy = search.supernet_score(architecture)
             supernet.append(-math.inf if math.isnan(accuracy) else accuracy)
             advance(len(supernet))
-    return {"supernet": supernet, "selection": list(map(search.selection_score, architectures))}
+    display.line("Computing selection scores")
+    return {"supernet": supernet, "selection": search.selection_scores(architectures)}
 
 
 def _check(run: Path, sample: Sample, retraining: Mapping[str, Any]) -> None:

@@ -1,5 +1,6 @@
 """The one training loop, scoring, and training in several processes."""
 
+from ogl_ext.training.capacity import capacity
 from ogl_ext.training.distributed import Group, join_group, resolve_device
 from ogl_ext.training.evaluation import Score, Tally, evaluate
 from ogl_ext.training.inputs import Feed, Inputs
@@ -18,6 +19,7 @@ __all__ = [
     "Scorer",
     "Tally",
     "Trainer",
+    "capacity",
     "derive_seed",
     "evaluate",
     "join_group",

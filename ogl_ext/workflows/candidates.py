@@ -93,9 +93,14 @@ class CandidatePool:
             return known[: self._job.settings.candidates]
 
     def _draw(self, sampler: Sampler, limits: Limits) -> list[Architecture]:
-        generator = seeded_generator(self._job.settings.seed, "candidates")
-        drawn = sampler.candidates(self._job.settings.candidates, limits, generator)
-        return list(dict.fromkeys(drawn))
+        job, count = self._job, self._job.settings.candidates
+        generator = seeded_generator(job.settings.seed, "candidates")
+        drawn = sampler.candidates(count * job.settings.oversample, limits, generator)
+        madds = {
+            a: job.space.cost(job.space.live(a), job.task, job.network_size).madds for a in drawn
+        }
+        largest = set(sorted(madds, key=lambda architecture: -madds[architecture])[:count])
+        return [architecture for architecture in madds if architecture in largest]
 
     def _is_sound(self, architecture: Architecture) -> bool:
         return not is_degenerate(self._job.space, architecture) and self._within_cost(architecture)

@@ -113,7 +113,7 @@ def prepare_job(
     data = read_data(chosen, datasets or {}, display)
     preset = PRESETS[chosen.preset](space, _task(data), len(data.train), chosen)
     sources = {name: stored_source(getattr(chosen, name)) for name in ("data", "test_data")}
-    values = override(preset | {"resized_crops": chosen.resized_crops}, given)
+    values = override(preset | {"resized_crops": chosen.resized_crops, "flip": chosen.flip}, given)
     values.update(sources)
     return Job(Settings(**values), data, space, device, backend, group)
 

@@ -18,9 +18,10 @@ _QUICK_SIZES = {
     "mobilenet": (Size(cells=5, channels=4), Size(cells=5, channels=8)),
 }
 # Each phase ends at the first of these: forward multiply-adds in all, and epochs.
-_SUPERNET_BUDGET = 500e9, 30
-_RETRAIN_BUDGET = 5000e9, 60
+_SUPERNET_BUDGET = 1000e9, 30
+_RETRAIN_BUDGET = 3500e9, 60
 _LEAST_STEPS = 200
+_TRIAL_STEPS, _MOST_TRIALS = 100, 24
 
 
 def quick(space: Space, task: Task, images: int, chosen: Settings) -> dict[str, Any]:
@@ -34,6 +35,7 @@ def quick(space: Space, task: Task, images: int, chosen: Settings) -> dict[str, 
         madds = mean(space.cost(space.sample(generator), task, size).madds for _ in range(16))
         return max(min(budget[0] / max(madds, 1), budget[1] * images), _LEAST_STEPS * batch_size)
 
+    steps = round(images_seen(supernet, _SUPERNET_BUDGET) / batch_size)
     retrain_images = images_seen(network, _RETRAIN_BUDGET)
     # Regularisation pays only when the network sees each image many times.
     long = retrain_images >= 20 * images
@@ -42,13 +44,16 @@ def quick(space: Space, task: Task, images: int, chosen: Settings) -> dict[str, 
         "cells": supernet.cells,
         "channels": supernet.channels,
         "batch_size": batch_size,
-        "steps": round(images_seen(supernet, _SUPERNET_BUDGET) / batch_size),
+        "steps": steps,
         "lr": 0.1,
         "warmup": 0.05,
         "nesterov": True,
-        "candidates": 100,
-        "finalists": 8,
-        "screen_images": 384,
+        "candidates": 200 if steps >= 1000 else 100,
+        "oversample": 3,
+        # The trials together take no more steps than the supernet.
+        "finalists": min(steps // _TRIAL_STEPS, _MOST_TRIALS),
+        "trial_steps": _TRIAL_STEPS,
+        "screen_images": 256,
         "final_images": 2500,
         "calibration_batches": 2,
         "retrain_cells": network.cells,
@@ -77,6 +82,7 @@ def paper(space: Space, task: Task, images: int, chosen: Settings) -> dict[str, 
         "epochs": 240,
         "min_lr": 0.001,
         "grad_clip": 1.0,
+        "selection": "supernet",
         "candidates": 5000,
         "finalists": 50,
         "calibration_batches": 4,
@@ -114,7 +120,8 @@ def before_loading(given: Mapping[str, Any]) -> Settings:
     """The settings that say how to read the data, which the rest of a preset depends on."""
     chosen = Settings(**given)
     imagenet = chosen.preset == "paper" and (chosen.image_size or 0) >= IMAGENET_SIDE
-    return Settings(**{"resized_crops": imagenet, **given})
+    recipe = {"resized_crops": True, "flip": True} if imagenet else {}
+    return Settings(**{**recipe, **given})
 
 
 def override(base: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
@@ -122,6 +129,8 @@ def override(base: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any
     values = {**base, **given}
     if "batch_size" in given and "retrain_batch_size" not in given:
         values["retrain_batch_size"] = given["batch_size"]
+    if given.get("steps") and "trial_steps" not in given and base.get("trial_steps"):
+        values["trial_steps"] = min(base["trial_steps"], given["steps"])
     for phase in ("", "retrain_"):
         steps, epochs, batch = (phase + name for name in ("steps", "epochs", "batch_size"))
         if steps not in given and base.get(steps):

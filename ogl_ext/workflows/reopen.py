@@ -1,6 +1,7 @@
 """Reopens a search's supernet and data, to score any architecture as selection did."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,9 @@ from ogl_ext.spaces import Architecture, Network, get_space
 from ogl_ext.training import Scorer, resolve_device
 from ogl_ext.workflows import config, supernet
 from ogl_ext.workflows.display import Display
+from ogl_ext.workflows.evidence import Evidence, gather, selection_scores
 from ogl_ext.workflows.job import Job, prepare_job
 from ogl_ext.workflows.lifecycle import Request
-from ogl_ext.workflows.selection import selection_score
 
 
 @dataclass(frozen=True)
@@ -27,9 +28,16 @@ class ReopenedSearch:
         """Validation accuracy with the supernet's weights; NaN if the outputs are not finite."""
         return self.scorer.score(architecture).accuracy
 
-    def selection_score(self, architecture: Architecture) -> float:
-        """The value that selection maximises."""
-        return selection_score(self.job, architecture, self.scorer.score(architecture))
+    def evidence(self, architectures: Iterable[Architecture]) -> list[Evidence]:
+        """What the first round of selection measures, on the images that it used."""
+        settings = self.job.settings
+        images = min(settings.screen_images, settings.final_images or settings.screen_images)
+        scorer = self.job.scorer(self.supernet, images)
+        return [gather(self.job, scorer, architecture) for architecture in architectures]
+
+    def selection_scores(self, architectures: Iterable[Architecture]) -> list[float]:
+        """The scores that selection would give if these were its candidates."""
+        return selection_scores(self.job.settings.selection, self.evidence(architectures))
 
 
 def reopen_search(

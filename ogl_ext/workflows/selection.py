@@ -1,28 +1,20 @@
-"""The second phase of a search: all candidates on a few images, then the best on more."""
+"""The second phase of a search: score all candidates, then choose among the best."""
 
 import math
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 
 from ogl_ext.spaces import Architecture, Network
-from ogl_ext.training import DivergedError, Score, Scorer
-from ogl_ext.workflows.candidates import is_degenerate
-from ogl_ext.workflows.job import Job
+from ogl_ext.training import DivergedError, Score
+from ogl_ext.workflows.evidence import Evidence, gather, selection_scores, supernet_order
 from ogl_ext.workflows.session import Session
+from ogl_ext.workflows.trials import run_trials
 
-_TIE_BREAK = 1e-6
-
-
-def selection_score(job: Job, architecture: Architecture, score: Score) -> float:
-    """What selection maximises: accuracy, with ties going to the lower loss.
-
-    A degenerate cell loses 1 unless the run allows it, and a non-finite score is -inf.
-    """
-    if math.isnan(score.accuracy):
-        return -math.inf
-    penalised = not job.settings.allow_degenerate and is_degenerate(job.space, architecture)
-    return score.accuracy - _TIE_BREAK * score.loss / (1 + score.loss) - penalised
+# The share of the finalists that their trials leave in the running.
+_FAST_SHARE = 1 / 6
 
 
 def select(session: Session, supernet: Network) -> list[dict[str, Any]]:
@@ -32,50 +24,73 @@ def select(session: Session, supernet: Network) -> list[dict[str, Any]]:
     candidates = [job.space.from_json(entry["architecture"]) for entry in listed]
     available = len(job.search_splits[1])
     final_images = min(settings.final_images or available, available)
-    screen_images = min(settings.screen_images, final_images)
 
-    def ranked(indices: list[int], scores: list[Score]) -> list[int]:
-        pairs = zip(indices, scores, strict=True)
-        values = {index: selection_score(job, candidates[index], score) for index, score in pairs}
-        return sorted((i for i in indices if values[i] > -math.inf), key=lambda i: -values[i])
+    screen = partial(gather, job, job.scorer(supernet, min(settings.screen_images, final_images)))
+    pool = [Evidence(*row) for row in _measure_all(session, "Candidates", screen, candidates, 3)]
+    scores = selection_scores(settings.selection, pool)
+    finalists = _best_first(dict(enumerate(scores)))[: settings.finalists]
 
-    screened = _score_all(session, "Candidates", job.scorer(supernet, screen_images), candidates)
-    finalists = ranked(list(range(len(candidates))), screened)[: settings.finalists]
-    final = [screened[index] for index in finalists]
-    if final_images > screen_images:
-        best = [candidates[index] for index in finalists]
-        final = _score_all(session, "Finalists", job.scorer(supernet, final_images), best)
-    winners = ranked(finalists, final)
-    if not winners:
+    trials: dict[int, float] = {}
+    if settings.selection == "combined":
+        if settings.trial_steps and len(finalists) > 1:
+            losses = run_trials(session, [candidates[index] for index in finalists])
+            trials = dict(zip(finalists, losses, strict=True))
+            finalists = fast_learners(trials)
+        finalists = finalists[:1]
+    best = [candidates[index] for index in finalists]
+    rows = _measure_all(session, "Finalists", job.scorer(supernet, final_images).score, best, 2)
+    final = {index: Score(*row) for index, row in zip(finalists, rows, strict=True)}
+    winner = _best_first({index: supernet_order(score) for index, score in final.items()})[0]
+    return [
+        entry
+        | job.space.cost(candidates[index], job.task, job.network_size)._asdict()
+        | pool[index]._asdict()
+        | {
+            "score": scores[index],
+            "trial_loss": trials.get(index),
+            "final_accuracy": final[index].accuracy if index in final else None,
+            "selected": index == winner,
+        }
+        for index, entry in enumerate(listed)
+    ]
+
+
+def fast_learners(losses: dict[int, float]) -> list[int]:
+    """The finalists with the lowest trial losses, in the order given.
+
+    Trials only rule out. A small network always starts faster, so they do not pick the winner.
+    """
+    limit = sorted(losses.values())[math.ceil(_FAST_SHARE * len(losses)) - 1]
+    return [index for index, loss in losses.items() if loss <= limit]
+
+
+def _best_first(scores: dict[int, float]) -> list[int]:
+    finite = [index for index, score in scores.items() if score > -math.inf]
+    if not finite:
         raise DivergedError(
             "No candidate has a finite score: the supernet's weights have overflowed. "
             "Start a new run with a lower --lr."
         )
-    final_accuracy = {index: score.accuracy for index, score in zip(finalists, final, strict=True)}
-    return [
-        entry
-        | job.space.cost(architecture, job.task, job.network_size)._asdict()
-        | score._asdict()
-        | {"final_accuracy": final_accuracy.get(index), "selected": index == winners[0]}
-        for index, (entry, architecture, score) in enumerate(
-            zip(listed, candidates, screened, strict=True)
-        )
-    ]
+    return sorted(finite, key=lambda index: -scores[index])
 
 
-def _score_all(
-    session: Session, title: str, scorer: Scorer, architectures: list[Architecture]
-) -> list[Score]:
-    """The processes take one architecture each in turn. Scores so far are in the checkpoint."""
+def _measure_all(
+    session: Session,
+    title: str,
+    measure: Callable[[Architecture], Sequence[float]],
+    architectures: list[Architecture],
+    width: int,
+) -> list[list[float]]:
+    """The processes take one architecture each in turn. Rows so far are in the checkpoint."""
     group = session.job.group
     done: list[list[float]] = session.state.setdefault("scores", {}).setdefault(title, [])
     with session.display.progress(title, len(architectures), len(done)) as advance:
         while turn := architectures[len(done) : len(done) + group.size]:
-            scores = torch.zeros(len(turn), 2, dtype=torch.float64)
+            rows = torch.zeros(len(turn), width, dtype=torch.float64)
             if group.rank < len(turn):
-                scores[group.rank] = scores.new_tensor(scorer.score(turn[group.rank]))
-            group.sum_(scores)
-            done += scores.tolist()
+                rows[group.rank] = rows.new_tensor(measure(turn[group.rank]))
+            group.sum_(rows)
+            done += rows.tolist()
             advance(len(done))
             session.checkpoint(due=False)
-    return [Score(*values) for values in done]
+    return done

@@ -71,8 +71,19 @@ class Settings:
     grad_clip: float = _setting("supernet", 5.0, "largest gradient norm; 0 for no limit", low=0)
     half_split: bool = _setting("supernet", False, "validate on half of all non-test images")
 
+    selection: str = _setting(
+        "selection",
+        "combined",
+        "choose by supernet loss, capacity and trials, or by supernet accuracy alone",
+        choices=("combined", "supernet"),
+    )
     candidates: int = _setting("selection", 100, "architectures scored", low=1, high=1e6)
-    finalists: int = _setting("selection", 5, "best candidates scored again", low=1)
+    oversample: int = _setting(
+        "selection", 1, "draw this many times as many, and keep the largest", low=1, high=100
+    )
+    finalists: int = _setting("selection", 5, "best candidates, which get a second round", low=1)
+    trial_steps: int = _setting("selection", 100, "steps of a finalist's trial; 0 for none", low=0)
+    trial_batch_size: int = _setting("selection", 16, "images a step in a trial", low=2)
     screen_images: int = _setting("selection", 640, "validation images for all candidates", low=1)
     final_images: int | None = _setting(
         "selection", None, "validation images for the finalists (default: all)", low=1

@@ -20,7 +20,7 @@ _SKIPPED_SHOWN = 5
 def print_plan(display: Display, job: Job, path: Path, supernet: Trainer | None) -> None:
     """`supernet` is the search's trainer, or None when one architecture is retrained."""
     settings, data = job.settings, job.data
-    place = f"{job.device}, {torch.get_num_threads()} threads"
+    place = f"{job.device}, {_count(torch.get_num_threads(), 'thread')}"
     if job.group.size > 1:
         place += f" in each of {job.group.size} processes"
     rows = {
@@ -59,19 +59,27 @@ def _search_rows(job: Job, trainer: Trainer) -> dict[str, str]:
         for name in ("max_params", "max_madds", "max_skips", "max_cost")
         if (value := getattr(settings, name)) is not None
     )
+    trials = ""
+    if settings.selection == "combined" and settings.trial_steps:
+        trials = f"; {settings.trial_steps}-step trials for the best {settings.finalists}"
     return {
         "Supernet": _schedule(job.supernet_size, trainer.recipe, trainer.feed.batch_size),
         "Method": method,
-        "Selection": f"{settings.candidates:,} candidates{limits}",
+        "Selection": f"{_count(settings.candidates, 'candidate')}{limits}{trials}",
     }
 
 
 def _schedule(size: Size, recipe: Recipe, batch_size: int) -> str:
     epochs = recipe.steps / recipe.steps_per_epoch
     return (
-        f"{size.cells} cells, {size.channels} channels; {recipe.steps:,} steps of {batch_size} "
-        f"images ({round(epochs, 1):g} epochs) at a rate of {recipe.lr:g}"
+        f"{_count(size.cells, 'cell')}, {_count(size.channels, 'channel')}; "
+        f"{_count(recipe.steps, 'step')} of {batch_size} images "
+        f"({_count(round(epochs, 1), 'epoch')}) at a rate of {recipe.lr:g}"
     )
+
+
+def _count(number: float, noun: str) -> str:
+    return f"{number:,.10g} {noun}{'' if number == 1 else 's'}"
 
 
 def build_result(

@@ -29,7 +29,7 @@ def test_two_ranks_agree_and_one_writes(tiny_search, tmp_path):
     )
     assert printed.returncode == 0, printed.stderr
     leader, other = (torch.load(tmp_path / f"{rank}.pt") for rank in (0, 1))
-    assert len(leader["states"]) == 18
+    assert len(leader["states"]) == 5 * 6  # supernet, two trials, and two retrainings
     torch.testing.assert_close(leader["states"], other["states"], rtol=0, atol=0)
     assert len(leader["images"][0]) == 8
     assert not torch.equal(leader["images"][0], other["images"][0])

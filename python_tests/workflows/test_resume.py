@@ -102,10 +102,10 @@ def test_a_run_killed_at_random_moments_ends_identical(finished_search, tiny_sea
     context.set_forkserver_preload(["ogl_ext.workflows.search", "torch._dynamo", "pytest"])
     settings = tiny_search | {"out": tmp_path, "resume": True, "checkpoint_seconds": 0}
     source = Path(__file__)
-    chance, phases = random.Random(0), set()
+    chance, phases, marks = random.Random(0), set(), {"candidates", "trial", "selected"}
     for attempt in range(40):
         delay = chance.uniform(0.001, 0.05) if attempt % 2 else None
-        arguments = settings, torch.get_num_threads(), chance.randint(3, 5) if attempt else 1, delay
+        arguments = settings, torch.get_num_threads(), chance.randint(4, 6) if attempt else 1, delay
         child = context.Process(
             target=runpy.run_path, args=(str(source), {"ARGUMENTS": arguments}, "killed")
         )
@@ -114,8 +114,8 @@ def test_a_run_killed_at_random_moments_ends_identical(finished_search, tiny_sea
         if (tmp_path / "result.json").exists():
             break
         assert child.exitcode == -signal.SIGKILL
-        phases.add(frozenset(latest_checkpoint(tmp_path) or ()) & {"candidates", "selected"})
-    assert len(phases) == 3
+        phases.add(frozenset(latest_checkpoint(tmp_path) or ()) & marks)
+    assert {frozenset(), frozenset(["selected"]), frozenset(["candidates", "trial"])} <= phases
     run_search(**settings)
     assert_same_run(tmp_path, finished_search)
     assert not list(tmp_path.rglob("*.partial"))

@@ -43,25 +43,6 @@ def test_the_run_folder(finished_search):
     assert not (finished_search / "checkpoints").exists()
 
 
-def test_the_winner_is_the_best_finalist_and_its_score_can_be_repeated(finished_search):
-    candidates = read(finished_search, "candidates.json")["candidates"]
-    finalists = [entry for entry in candidates if entry["final_accuracy"] is not None]
-    others = [entry for entry in candidates if entry not in finalists]
-    assert (len(finalists), len(others)) == (2, 3)
-    assert min(e["accuracy"] for e in finalists) >= max(e["accuracy"] for e in others)
-    reopened = reopen_search(finished_search)
-    for entry in finalists:
-        architecture = DARTS.from_json(entry["architecture"])
-        assert reopened.supernet_score(architecture) == entry["final_accuracy"]
-        assert not is_degenerate(DARTS, architecture)
-    best = max(
-        finalists, key=lambda e: reopened.selection_score(DARTS.from_json(e["architecture"]))
-    )
-    assert [entry for entry in candidates if entry["selected"]] == [best]
-    smallest = DARTS.smallest(DARTS.skips)
-    assert reopened.selection_score(smallest) <= 0
-
-
 def test_one_seed_gives_identical_files(finished_search, search, tmp_path, capsys):
     random_state = torch.get_rng_state()
     search()

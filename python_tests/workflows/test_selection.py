@@ -1,0 +1,135 @@
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+
+from ogl_ext import run_search
+from ogl_ext.runs import read_json
+from ogl_ext.samplers import RandomSampler
+from ogl_ext.spaces import Size, Task, get_space, parse_architecture
+from ogl_ext.training import DivergedError, Trainer, capacity
+from ogl_ext.training.capacity import independent_share
+from ogl_ext.workflows.candidates import CandidatePool, is_degenerate
+from ogl_ext.workflows.evidence import Evidence, selection_scores
+from ogl_ext.workflows.reopen import reopen_search
+from ogl_ext.workflows.selection import fast_learners
+
+DARTS = get_space("darts")
+
+
+def candidates_of(run):
+    return read_json(run / "candidates.json")["candidates"]
+
+
+@given(st.integers(1, 12), st.integers(2, 5), st.integers(0, 99))
+def test_the_independent_share_is_the_participation_ratio(channels, side, seed):
+    maps = np.random.default_rng(seed).normal(size=(3, channels, side * side))
+    spectra = [np.linalg.eigvalsh(np.atleast_2d(np.corrcoef(image))) for image in maps]
+    expected = np.mean([values.sum() ** 2 / (values**2).sum() for values in spectra]) / channels
+    share = independent_share(torch.tensor(maps).float().view(3, channels, side, side))
+    assert float(share) == pytest.approx(expected, rel=1e-4)
+
+
+def test_capacity_counts_only_what_the_input_can_use():
+    network = nn.Conv2d(4, 9, 1)
+    independent = torch.tensor([[1, -1], [1, 1.0]])
+    independent = torch.kron(torch.kron(independent, independent), independent)[[0, 1, 2, 4]]
+    independent = independent.view(1, 4, 2, 4)
+    whole = math.sqrt(4 * 9 * 8)
+    assert capacity(network, independent) == pytest.approx(whole)
+    assert capacity(network, independent[:, [0] * 4]) == pytest.approx(whole / 4)
+    assert capacity(network, torch.ones(1, 4, 2, 4)) == 0
+    assert not network._forward_hooks
+
+
+def test_blurring_lowers_the_capacity_of_a_cell_of_equal_size():
+    def measure(first):
+        space, cell = parse_architecture(f"|{first}~0|+|none~0|nor_conv_3x3~1|+|none~0|none~1|"
+                                         "skip_connect~2|")  # fmt: skip
+        torch.manual_seed(0)
+        network = space.network(cell, Task(10, 3, 16, 16), Size(2, 8))
+        return capacity(network, torch.randn(4, 3, 16, 16))
+
+    assert measure("avg_pool_3x3") < 0.8 * measure("skip_connect")
+
+
+def test_capacity_has_four_votes_and_a_broken_candidate_none():
+    pool = [
+        Evidence(0.9, 0.1, 10),
+        Evidence(0.1, 2.0, 30),
+        Evidence(math.nan, math.nan, 99),
+        Evidence(0.5, 1.0, 20),
+    ]
+    assert selection_scores("combined", pool) == pytest.approx(
+        [7 / 15, 13 / 15, -math.inf, 10 / 15]
+    )
+    assert np.argsort(selection_scores("supernet", pool)).tolist() == [2, 1, 3, 0]
+    assert selection_scores("combined", pool[2:3]) == [-math.inf]
+
+
+def test_trials_rule_out_slow_learners_and_keep_the_order():
+    losses = dict.fromkeys(range(12), 2.0) | {0: math.inf, 3: 1.5, 7: 1.0}
+    assert fast_learners(losses) == [3, 7]
+
+
+def test_the_winner_learns_fastest_of_the_best_scores(finished_search):
+    candidates = candidates_of(finished_search)
+    ranked = sorted(candidates, key=lambda entry: -entry["score"])
+    assert [entry["trial_loss"] is not None for entry in ranked] == [True] * 2 + [False] * 3
+    winner = min(ranked[:2], key=lambda entry: entry["trial_loss"])
+    assert [entry for entry in candidates if entry["selected"]] == [winner]
+
+    reopened = reopen_search(finished_search)
+    architectures = [DARTS.from_json(entry["architecture"]) for entry in candidates]
+    assert reopened.selection_scores(architectures) == [entry["score"] for entry in candidates]
+    assert not any(is_degenerate(DARTS, architecture) for architecture in architectures)
+
+
+def test_by_the_supernet_alone_the_most_accurate_finalist_wins(tiny_search, tmp_path):
+    run_search(out=tmp_path, resume=True, selection="supernet", retrain=False, **tiny_search)
+    candidates = candidates_of(tmp_path)
+    finalists = [entry for entry in candidates if entry["final_accuracy"] is not None]
+    others = [entry for entry in candidates if entry not in finalists]
+    assert (len(finalists), len(others)) == (2, 3)
+    assert min(e["accuracy"] for e in finalists) >= max(e["accuracy"] for e in others)
+    assert all(e["capacity"] is None and e["trial_loss"] is None for e in candidates)
+    reopened = reopen_search(tmp_path)
+    for entry in finalists:
+        architecture = DARTS.from_json(entry["architecture"])
+        assert reopened.supernet_score(architecture) == entry["final_accuracy"]
+    (winner,) = (entry for entry in candidates if entry["selected"])
+    assert winner["final_accuracy"] == max(entry["final_accuracy"] for entry in finalists)
+
+
+def test_a_finalist_whose_trial_diverges_loses(tiny_search, tmp_path, monkeypatch):
+    run, started = Trainer.run, []
+
+    def diverge_in_the_first_trial(trainer):
+        started.append(trainer)
+        if len(started) == 2:
+            raise DivergedError("overflow")
+        return run(trainer)
+
+    monkeypatch.setattr(Trainer, "run", diverge_in_the_first_trial)
+    run_search(out=tmp_path, resume=True, retrain=False, **tiny_search)
+    first, second = sorted(candidates_of(tmp_path), key=lambda entry: -entry["score"])[:2]
+    assert (first["trial_loss"], second["selected"]) == (None, True)
+
+
+def test_oversampling_keeps_the_largest_draws(finished_search):
+    job = reopen_search(finished_search).job
+
+    def draw(**settings):
+        changed = replace(job, settings=replace(job.settings, **settings))
+        return CandidatePool(changed, None).draw(RandomSampler(DARTS, job.device))
+
+    def madds(architectures):
+        costs = (DARTS.cost(DARTS.live(a), job.task, job.network_size) for a in architectures)
+        return sorted(cost.madds for cost in costs)
+
+    assert madds(draw(candidates=4, oversample=3)) == madds(draw(candidates=12, oversample=1))[-4:]
