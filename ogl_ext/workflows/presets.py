@@ -40,6 +40,7 @@ def quick(space: Space, task: Task, images: int, chosen: Settings) -> dict[str, 
     # Regularisation pays only when the network sees each image many times.
     long = retrain_images >= 20 * images
     return {
+        "method": "ogl-filter",
         "shift": 1 / 8 if long else 1 / 24,
         "cells": supernet.cells,
         "channels": supernet.channels,
@@ -127,6 +128,8 @@ def before_loading(given: Mapping[str, Any]) -> Settings:
 def override(base: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """`base` with `given` on top, and with what follows from `given`."""
     values = {**base, **given}
+    if "rank" in given and "method" not in given and base.get("method") == "ogl-filter":
+        values["method"] = "ogl"  # the only method that has a rank
     if "batch_size" in given and "retrain_batch_size" not in given:
         values["retrain_batch_size"] = given["batch_size"]
     if given.get("steps") and "trial_steps" not in given and base.get("trial_steps"):

@@ -15,12 +15,13 @@ from ogl_ext.errors import InputError
 def test_two_ranks_agree_and_one_writes(tiny_search, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
+    settings = tiny_search | {"method": "ogl"}
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     printed = subprocess.run(
         [
             *(sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"),
             *("--master-addr=127.0.0.1", f"--master-port={port}", "--local-addr=127.0.0.1"),
-            *(Path(__file__).with_name("two_ranks.py"), tmp_path, json.dumps(tiny_search)),
+            *(Path(__file__).with_name("two_ranks.py"), tmp_path, json.dumps(settings)),
         ],
         env=os.environ | {"GLOO_SOCKET_IFNAME": loopback, "OMP_NUM_THREADS": "1"},
         capture_output=True,

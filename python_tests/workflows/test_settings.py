@@ -118,3 +118,9 @@ def test_flags_override_the_preset():
     assert (halved.steps, halved.retrain_steps) == (2 * usual.steps, 2 * usual.retrain_steps)
     assert (resolved(epochs=3).steps, resolved(retrain_epochs=3).retrain_steps) == (None, None)
     assert resolved(epochs=3, steps=7).steps == 7
+
+
+def test_the_method_follows_the_preset_and_the_rank():
+    assert resolved().method == "ogl-filter"
+    assert resolved(preset="paper").method == resolved(rank=8).method == "ogl"
+    assert resolved(rank=8, method="none").method == "none"
