@@ -13,6 +13,7 @@ from setuptools.command.build_ext import build_ext
 
 ROOT = Path(__file__).resolve().parent
 SOURCES = runpy.run_path(str(ROOT / "ogl_ext" / "kernels" / "sources.py"))
+OLDEST_ARCHITECTURE = 70  # older GPUs cannot take 32 KB of kernel arguments
 NAMED_ARCHITECTURES = {
     "Volta": "7.0",
     "Turing": "7.5",
@@ -33,8 +34,19 @@ def cuda_architectures(torch_list: str) -> str:
         if match is None:
             sys.exit(f"TORCH_CUDA_ARCH_LIST has {entry!r}; write entries such as 8.6 or 9.0+PTX.")
         major, minor, with_ptx = match.groups()
-        architectures.append(f"{major}{minor}" + ("" if with_ptx else "-real"))
-    return ";".join(architectures) or "all-major"
+        if int(major) >= OLDEST_ARCHITECTURE // 10:
+            architectures.append(f"{major}{minor}" + ("" if with_ptx else "-real"))
+    return ";".join(architectures)
+
+
+def offered_architectures(nvcc: str) -> str:
+    """Each generation from Volta on that nvcc knows, and PTX for GPUs newer than all of them."""
+    listed = subprocess.run([nvcc, "--list-gpu-arch"], capture_output=True, text=True).stdout
+    generations: dict[int, int] = {}
+    for number in sorted(map(int, re.findall(r"compute_(\d+)\b", listed))):
+        if number >= OLDEST_ARCHITECTURE:
+            generations.setdefault(number // 10, number)
+    return "-real;".join(map(str, generations.values())) or str(OLDEST_ARCHITECTURE)
 
 
 def find_nvcc() -> str | None:
@@ -55,6 +67,7 @@ def cuda_options() -> list[str]:
     if nvcc is None:
         return [*options, "-DOGL_CUDA_ABSENT=nvcc was not found when it was built"]
     architectures = cuda_architectures(os.environ.get("TORCH_CUDA_ARCH_LIST", ""))
+    architectures = architectures or offered_architectures(nvcc)
     return [*options, f"-DOGL_NVCC={nvcc}", f"-DOGL_CUDA_ARCHITECTURES={architectures}"]
 
 

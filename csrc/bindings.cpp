@@ -353,6 +353,7 @@ class SpacePlan : public Runner {
 struct Parameter {
   Pinned weight;
   std::optional<Pinned> momentum;
+  std::vector<Pinned> filter_state;
   py::dict state;
   int group;
 
@@ -380,8 +381,18 @@ struct Parameter {
 
   bool is_current(const std::vector<Settings>& groups) const {
     if (!weight.is_current()) return false;
+    for (const Pinned& matrix : filter_state) {
+      if (!matrix.is_current()) return false;
+    }
     if (groups.at(group).momentum == 0) return true;
     return momentum && buffer() == momentum->tensor.ptr() && momentum->is_current();
+  }
+
+  // `matrices` are the covariance and the filter, or empty.
+  Filter attach_filter(const py::tuple& matrices) {
+    for (py::handle matrix : matrices) filter_state.emplace_back(matrix, "a tensor of a filter");
+    if (filter_state.empty()) return {};
+    return filter_of(filter_state[0].view, filter_state.at(1).view, weight.view);
   }
 
   // A gradient in another order than its parameter is replaced by a copy.
@@ -401,37 +412,50 @@ struct Parameter {
 // Optimizer steps.
 class StepPlan : public Runner {
  public:
-  // Each slot is its limit, its capacity and its members.
-  StepPlan(const std::vector<std::tuple<int, int, std::vector<py::tuple>>>& slots,
-           const py::tuple& effective, const py::tuple& learning, py::handle executor)
-      : Runner(effective, learning) {
+  using Slots = std::vector<std::tuple<int, int, std::vector<py::tuple>>>;
+
+  // Each slot is its limit, its capacity and its members. `filters` has the matrices of the first
+  // slots, if those are layers of ogl-filter.
+  StepPlan(const Slots& slots, const py::tuple& effective, const py::tuple& learning,
+           const std::vector<py::tuple>& filters, float decay, bool keeps_norm, py::handle executor)
+      : Runner(effective, learning), decay_(decay), keeps_norm_(keeps_norm) {
     for (const auto& [limit, capacity, members] : slots) {
       std::vector<Segment> segments;
-      bool walkable = true;
+      bool is_native = true;
       for (const py::tuple& member : members) {
-        walkable &= parameters_.emplace_back(member, device()).describe(segments.emplace_back());
+        is_native &= parameters_.emplace_back(member, device()).describe(segments.emplace_back());
         tensors_.push_back(parameters_.back().weight.tensor);
       }
-      layout.add_slot(limit, capacity, segments);
-      is_native_.push_back(walkable);
+      Filter filter{};
+      if (layout.slots.size() < filters.size()) {
+        if (capacity != 0 || members.size() != 1)
+          throw py::value_error("a filter takes one tensor");
+        filter = parameters_.back().attach_filter(filters[layout.slots.size()]);
+        is_native &= filter.groups > 0;
+      }
+      layout.add_slot(limit, capacity, segments, filter);
+      is_native_.push_back(is_native);
     }
     start(executor);
-    for (size_t i = 0; i < slots.size(); ++i)
+    for (size_t i = 0; i < slots.size(); ++i) {
       is_native_[i] = is_native_[i] && accepts(layout.slots[i]);
+    }
   }
 
-  // Returns the active slots that are left to the twin; or None, having changed nothing, if the
-  // plan is stale. Every tensor is checked before any is changed.
+  // Returns two lists of active slots: those left to the twin, and those that were filtered. Or
+  // None if the plan is stale. Every tensor is checked before any is changed.
   py::object step(const std::vector<py::tuple>& groups, py::handle grad_scale,
                   py::handle found_inf) {
     if (!is_current()) return py::none();
     Call call;
     call.context.grad_scale = scalar_of(grad_scale, "grad_scale");
     call.context.found_inf = scalar_of(found_inf, "found_inf");
+    call.context.covariance_decay = decay_;
+    call.context.keeps_norm = keeps_norm_;
     for (const py::tuple& group : groups) call.groups.push_back(settings_of(group));
 
     std::vector<py::object> gradients;  // kept alive while the GIL is released
-    py::list changed, left;
+    py::list changed, left, filtered;
     for (int index = 0; index < static_cast<int>(layout.slots.size()); ++index) {
       const Slot& slot = layout.slots[index];
       const size_t first = gradients.size();
@@ -449,13 +473,14 @@ class StepPlan : public Runner {
       if (active == 0 || slot.size == 0) continue;
       if (is_native_[index] && active == slot.segments) {
         call.active.push_back({index, static_cast<int32_t>(first)});
+        if (slot.filter.groups > 0) filtered.append(index);
       } else {
         left.append(index);
       }
     }
     torch->increment_version(changed);
     run(Mode::kStep, call);
-    return std::move(left);
+    return py::make_tuple(left, filtered);
   }
 
  private:
@@ -475,6 +500,8 @@ class StepPlan : public Runner {
   std::vector<Parameter> parameters_;  // one per segment
   std::vector<py::handle> tensors_;    // the same, packed for the scan that finds the active ones
   std::vector<bool> is_native_;
+  float decay_;
+  bool keeps_norm_;
 };
 
 void bind_ogl(py::module_& module) {
@@ -490,9 +517,10 @@ void bind_ogl(py::module_& module) {
       .def("project",
            [](SpacePlan& plan, const py::tuple& v) { return plan.apply(Mode::kProject, v); });
   py::class_<StepPlan, Runner>(module, "StepPlan")
-      .def(py::init<const std::vector<std::tuple<int, int, std::vector<py::tuple>>>&,
-                    const py::tuple&, const py::tuple&, py::handle>(),
-           "slots"_a, "effective"_a, "learning"_a, "executor"_a = py::none())
+      .def(py::init<const StepPlan::Slots&, const py::tuple&, const py::tuple&,
+                    const std::vector<py::tuple>&, float, bool, py::handle>(),
+           "slots"_a, "effective"_a, "learning"_a, "filters"_a = py::list(), "decay"_a = 1.0f,
+           "keeps_norm"_a = false, "executor"_a = py::none())
       .def("step", &StepPlan::step);
 }
 

@@ -41,14 +41,23 @@ struct Segment {
   int32_t group;
 };
 
+// The state of one ogl-filter layer: per group, two matrices of fan_in × fan_in.
+struct Filter {
+  float* covariance;
+  const float* matrix;
+  int32_t groups;  // 0 means no filter
+  int32_t fan_in;
+};
+
 struct Slot {
   int64_t size;
   int64_t rows_at;      // into State::rows
   int64_t spectrum_at;  // into State::spectra
   int32_t limit;        // directions projected out, at most
-  int32_t capacity;     // rows tracked, at most; 0 means plain SGD on one segment
+  int32_t capacity;     // rows tracked, at most; 0 means one segment, without a basis
   int32_t first_segment;
   int32_t segments;
+  Filter filter;  // only with a capacity of 0
 };
 
 struct Counts {
@@ -78,6 +87,8 @@ struct Context {
   State learning;   // updated; the same memory unless commits are manual
   const float* grad_scale;
   const float* found_inf;
+  float covariance_decay;  // this and `keeps_norm` are for filters
+  bool keeps_norm;
 };
 
 template <typename T>

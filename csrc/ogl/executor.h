@@ -19,12 +19,16 @@ struct Layout {
   int64_t spectrum_doubles = 0;
 
   // Appends a slot, and sets the `start` of its segments.
-  void add_slot(int limit, int capacity, const std::vector<Segment>& members);
+  void add_slot(int limit, int capacity, const std::vector<Segment>& members, Filter filter = {});
 
   // Raises unless these tensors are exactly the memory that the slots need on `device`.
   State state_of(const TensorView& rows, const TensorView& spectra, const TensorView& counts,
                  int device) const;
 };
+
+// Returns no filter for a layer so large that a library's matrix product is faster. Raises unless
+// the tensors fit the weight.
+Filter filter_of(const TensorView& covariance, const TensorView& matrix, const TensorView& weight);
 
 // Sets the segment's size and order in memory. Returns false for an order that the kernels cannot
 // walk: they know the logical order, channels-last in any dimension, and a transposed matrix.

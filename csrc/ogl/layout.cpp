@@ -6,7 +6,7 @@
 
 namespace ogl {
 
-void Layout::add_slot(int limit, int capacity, const std::vector<Segment>& members) {
+void Layout::add_slot(int limit, int capacity, const std::vector<Segment>& members, Filter filter) {
   constexpr int64_t kLargest = int64_t{1} << 48;  // keeps every offset far from overflow
   if (limit < 0 || capacity < limit || capacity > kMaxRank) {
     throw std::invalid_argument("a slot's rank is out of range");
@@ -20,13 +20,14 @@ void Layout::add_slot(int limit, int capacity, const std::vector<Segment>& membe
             limit,
             capacity,
             static_cast<int32_t>(segments.size()),
-            static_cast<int32_t>(members.size())};
+            static_cast<int32_t>(members.size()),
+            filter};
   for (Segment segment : members) {
     if (segment.size < 0 || segment.size > kLargest - slot.size || row_floats > kLargest) {
       throw std::invalid_argument("a slot's size is out of range");
     }
     // Plain SGD treats each element alone, so it can walk in memory order.
-    if (capacity == 0) segment.pixels = 1;
+    if (capacity == 0 && filter.groups == 0) segment.pixels = 1;
     segment.start = slot.size;
     slot.size += segment.size;
     segments.push_back(segment);
@@ -51,6 +52,21 @@ State Layout::state_of(const TensorView& rows, const TensorView& spectra, const 
     throw std::invalid_argument("the tensors of the gradient space no longer fit its slots");
   }
   return {rows.as<float>(), spectra.as<double>(), counts.as<Counts>()};
+}
+
+Filter filter_of(const TensorView& covariance, const TensorView& matrix, const TensorView& weight) {
+  constexpr int64_t kMostMultiplyAdds = 1 << 21;
+  const int64_t groups = matrix.shape[0], fan_in = matrix.shape[1], size = weight.numel();
+  for (const TensorView& view : {covariance, matrix}) {
+    if (view.dtype != DType::kFloat32 || view.device != weight.device || view.dims != 3 ||
+        view.shape != decltype(view.shape){groups, fan_in, fan_in} || !view.is_contiguous() ||
+        view.numel() == 0 || size % (groups * fan_in) != 0) {
+      throw std::invalid_argument("the tensors of a filter no longer fit its layer");
+    }
+  }
+  if (size > kMostMultiplyAdds / fan_in) return {};
+  return {covariance.as<float>(), matrix.as<float>(), static_cast<int32_t>(groups),
+          static_cast<int32_t>(fan_in)};
 }
 
 void refuse_overlaps(const Layout& layout, const Call& call) {

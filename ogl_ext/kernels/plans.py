@@ -1,6 +1,7 @@
 """Plans: tensors validated once, then run many times on the chosen back end."""
 
 import contextlib
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,7 +9,14 @@ from torch import Tensor
 
 from ogl_ext.kernels.bases import Bases
 from ogl_ext.kernels.loader import native
-from ogl_ext.kernels.twin import Member, Settings, TwinSpacePlan, TwinStepPlan, Vectors
+from ogl_ext.kernels.twin import (
+    Member,
+    Settings,
+    TorchStepPlan,
+    TwinSpacePlan,
+    TwinStepPlan,
+    Vectors,
+)
 
 
 def on_device(device: torch.device) -> contextlib.AbstractContextManager[Any]:
@@ -65,10 +73,51 @@ class NativeStepPlan:
     ) -> bool:
         """Returns False, having changed nothing, if a tensor was replaced and the plan is stale."""
         with on_device(self._device):
-            left = self._plan.step(groups, grad_scale, found_inf)
+            outcome = self._plan.step(groups, grad_scale, found_inf)
+        if outcome is not None and outcome[0]:
+            self._twin.step_slots(outcome[0], groups, grad_scale, found_inf)
+        return outcome is not None
+
+
+class NativeFilterPlan:
+    """Steps of ogl-filter, one tensor per slot. `twin` takes the large layers and the vectors.
+
+    `filters` has the covariance and the filter of each of the first slots, or an empty tuple to
+    leave that slot to the twin. `on_filtered` is told of each slot that the kernels have filtered.
+    """
+
+    def __init__(
+        self,
+        twin: TorchStepPlan,
+        filters: list[tuple[Tensor, ...]],
+        decay: float,
+        keeps_norm: bool,
+        on_filtered: Callable[[int], None],
+        device: torch.device,
+    ) -> None:
+        self._twin = twin
+        self._on_filtered = on_filtered
+        self._device = device
+        slots = [(0, 0, members) for members in twin.slots]
+        no_bases = tuple(Bases([], 0, device).tensors().values())
+        with on_device(device):
+            self._plan = native().StepPlan(slots, no_bases, no_bases, filters, decay, keeps_norm)
+
+    def step(
+        self, groups: list[Settings], grad_scale: Tensor | None, found_inf: Tensor | None
+    ) -> bool:
+        """Returns False, having changed nothing, if a tensor was replaced and the plan is stale."""
+        with on_device(self._device):
+            outcome = self._plan.step(groups, grad_scale, found_inf)
+        if outcome is None:
+            return False
+        left, filtered = outcome
         if left:
             self._twin.step_slots(left, groups, grad_scale, found_inf)
-        return left is not None
+        if found_inf is None or not (found_inf.is_cpu and found_inf):  # as the twin counts
+            for slot in filtered:
+                self._on_filtered(slot)
+        return True
 
 
 def space_plan(backend: str, bases: Bases, device: torch.device) -> NativeSpacePlan | TwinSpacePlan:

@@ -166,7 +166,7 @@ class TorchStepPlan:
     """SGD steps over slots of members, with a hook that changes each slot's final update."""
 
     def __init__(self, slots: list[list[Member]]) -> None:
-        self._slots = slots
+        self.slots = slots
         self._planned = [(member, self._facts(member)) for members in slots for member in members]
 
     def step(
@@ -175,7 +175,7 @@ class TorchStepPlan:
         """Returns False, having changed nothing, if a tensor was replaced and the plan is stale."""
         if not self.is_current():
             return False
-        self.step_slots(range(len(self._slots)), groups, grad_scale, found_inf)
+        self.step_slots(range(len(self.slots)), groups, grad_scale, found_inf)
         return True
 
     def is_current(self) -> bool:
@@ -199,7 +199,7 @@ class TorchStepPlan:
             skip = None
         work = []
         for slot in slots:  # every gradient is checked before anything changes
-            active = [member for member in self._slots[slot] if member.parameter.grad is not None]
+            active = [member for member in self.slots[slot] if member.parameter.grad is not None]
             if active:
                 gradients = [_unscaled_gradient(member.parameter, grad_scale) for member in active]
                 work.append((slot, active, gradients))
@@ -238,9 +238,9 @@ class TwinStepPlan(TorchStepPlan):
         update = torch.cat([tensor.reshape(-1) for tensor in updates])
         gradient = torch.cat([tensor.reshape(-1) for tensor in gradients])
         columns = None
-        if len(updates) < len(self._slots[slot]):
+        if len(updates) < len(self.slots[slot]):
             # Members without a gradient must not move, so the rest is made orthogonal on its own.
-            parameters = [member.parameter for member in self._slots[slot]]
+            parameters = [member.parameter for member in self.slots[slot]]
             columns = torch.cat([torch.full((p.numel(),), p.grad is not None) for p in parameters])
             gradient = gradient.new_zeros(len(columns)).masked_scatter(
                 columns.to(gradient.device), gradient

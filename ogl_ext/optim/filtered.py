@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from ogl_ext.errors import InputError
-from ogl_ext.kernels import plans, resolve_backend
-from ogl_ext.kernels.bases import Bases
+from ogl_ext.kernels import resolve_backend
+from ogl_ext.kernels.plans import NativeFilterPlan
 from ogl_ext.kernels.twin import Member, Settings, TorchStepPlan
 from ogl_ext.optim.base import ProtectingSGD
 from ogl_ext.optim.filters import LayerFilter, VectorHold
@@ -27,7 +27,7 @@ class FilteredSGD(ProtectingSGD):
         commit: with `step`, old gradients fade by `decay` per use, a filter is recomputed every
             `refresh` uses, and updates keep their norm. With `manual`, nothing fades, filters
             change only at `commit()`, and protected scales and biases are then held fixed.
-        backend: `auto`, `native` or `torch`, for the parameters that get plain SGD.
+        backend: `auto`, `native` or `torch`.
     """
 
     def __init__(
@@ -87,28 +87,38 @@ class FilteredSGD(ProtectingSGD):
                     self._filters[weight] = LayerFilter(weight, self._groups.get(weight, 1))
                 elif self._commit == "manual":
                     self._filters[weight] = VectorHold(weight)
-        self._filtered = _FilterPlan([members[weight] for weight in self._filters], self._filter)
-        plain = [[member] for weight, member in members.items() if weight not in self._filters]
-        no_bases = Bases([], 0, self._device)
-        backend = resolve_backend(self._backend, self._device)
-        self._plain = plans.step_plan(backend, no_bases, no_bases, plain)
+        self._layers = list(self._filters.values())
+        order = [*self._filters, *(weight for weight in members if weight not in self._filters)]
+        twin = _FilterPlan([members[weight] for weight in order], self._filter)
+        self._plan: _FilterPlan | NativeFilterPlan = twin
+        if resolve_backend(self._backend, self._device) != "torch":
+            matrices = [layer.matrices() for layer in self._layers]
+            self._plan = NativeFilterPlan(
+                twin, matrices, self._decay(), self._commit == "step", self._count_use, self._device
+            )
 
     def _run_step(
         self, groups: list[Settings], grad_scale: Tensor | None, found_inf: Tensor | None
     ) -> bool:
-        if not (self._filtered.is_current() and self._plain.step(groups, grad_scale, found_inf)):
-            return False
-        with torch.autocast(self._device.type, enabled=False):
-            self._filtered.step_slots(range(len(self._filters)), groups, grad_scale, found_inf)
-        return True
+        with torch.no_grad(), torch.autocast(self._device.type, enabled=False):
+            return self._plan.step(groups, grad_scale, found_inf)
 
-    def _filter(self, weight: Tensor, update: Tensor, gradient: Tensor) -> Tensor:
-        layer, each_step = self._filters[weight], self._commit == "step"
-        update = layer.apply(update, rescale=each_step)
-        layer.learn(gradient, self._options["decay"] if each_step else 1)
-        if each_step and layer.uses % self._options["refresh"] == 0:
-            layer.refresh(self._options["alpha"])
+    def _decay(self) -> float:
+        return self._options["decay"] if self._commit == "step" else 1
+
+    def _filter(self, slot: int, update: Tensor, gradient: Tensor) -> Tensor:
+        if slot >= len(self._layers):
+            return update
+        update = self._layers[slot].apply(update, rescale=self._commit == "step")
+        self._layers[slot].learn(gradient, self._decay())
+        self._count_use(slot)
         return update
+
+    def _count_use(self, slot: int) -> None:
+        layer = self._layers[slot]
+        layer.uses += 1
+        if self._commit == "step" and layer.uses % self._options["refresh"] == 0:
+            layer.refresh(self._options["alpha"])
 
     def _protection_state(self) -> dict[str, Any]:
         return {"layers": [layer.state | {"uses": layer.uses} for layer in self._filters.values()]}
@@ -132,10 +142,10 @@ class FilteredSGD(ProtectingSGD):
 
 class _FilterPlan(TorchStepPlan):
     def __init__(
-        self, members: list[Member], apply: Callable[[Tensor, Tensor, Tensor], Tensor]
+        self, members: list[Member], apply: Callable[[int, Tensor, Tensor], Tensor]
     ) -> None:
         super().__init__([[member] for member in members])
         self._apply = apply
 
     def protect(self, slot: int, updates: list[Tensor], gradients: list[Tensor]) -> list[Tensor]:
-        return [self._apply(self._slots[slot][0].parameter, updates[0], gradients[0])]
+        return [self._apply(slot, updates[0], gradients[0])]

@@ -24,6 +24,10 @@ class LayerFilter:
         }
         self.uses = 0
 
+    def matrices(self) -> tuple[Tensor, ...]:
+        """What the native kernels need to stand in for `apply` and `learn`."""
+        return self.state["covariance"], self.state["filter"]
+
     def apply(self, update: Tensor, rescale: bool) -> Tensor:
         filtered = torch.bmm(update.reshape(self._shape), self.state["filter"])
         if rescale:
@@ -40,7 +44,6 @@ class LayerFilter:
         if decay != 1:
             covariance *= torch.where(usable, decay, 1)
         covariance.baddbmm_(matrix.mT, matrix)
-        self.uses += 1
 
     def refresh(self, alpha: float) -> None:
         covariance = self.state["covariance"]
@@ -58,12 +61,14 @@ class VectorHold:
         self.state = {"used": weight.new_zeros(()), "filter": weight.new_ones(())}
         self.uses = 0
 
+    def matrices(self) -> tuple[Tensor, ...]:
+        return ()
+
     def apply(self, update: Tensor, rescale: bool) -> Tensor:
         return update * self.state["filter"]
 
     def learn(self, gradient: Tensor, decay: float) -> None:
         self.state["used"].masked_fill_(gradient.any() & gradient.isfinite().all(), 1)
-        self.uses += 1
 
     def refresh(self, alpha: float) -> None:
         self.state["filter"].copy_(1 - self.state["used"])

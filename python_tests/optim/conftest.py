@@ -1,4 +1,4 @@
-"""Every case runs on every back end: the twin, each instruction set, and a GPU."""
+"""Every case runs on every back end: the twin, each instruction set, emulated CUDA, and a GPU."""
 
 import contextlib
 from dataclasses import dataclass
@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import pytest
 import torch
 
-from ogl_ext import GradientSpace, OrthogonalSGD
+from ogl_ext import FilteredSGD, GradientSpace, OrthogonalSGD
 from ogl_ext.kernels import instruction_set, native
+from python_tests.kernels.emulator import emulated
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Target:
 
     @property
     def is_slow(self):
-        return self.name == "twin"
+        return self.name in ("twin", "emulated")
 
     def tensor(self, values):
         return torch.as_tensor(values).to(self.device, torch.float32, copy=True)
@@ -38,10 +39,13 @@ class Target:
     def optimizer(self, parameters, **options):
         return OrthogonalSGD(parameters, backend=self.backend, **options)
 
+    def filtered(self, parameters, *settings, **options):
+        return FilteredSGD(parameters, *settings, backend=self.backend, **options)
+
 
 @pytest.fixture(
     scope="module",
-    params=["twin", "baseline", "avx2", pytest.param("cuda", marks=pytest.mark.cuda)],
+    params=["twin", "baseline", "avx2", "emulated", pytest.param("cuda", marks=pytest.mark.cuda)],
 )
 def target(request):
     with contextlib.ExitStack() as stack:
@@ -49,4 +53,6 @@ def target(request):
             if request.param not in native().supported_isas():
                 pytest.skip(f"this processor has no {request.param}")
             stack.enter_context(instruction_set(request.param))
+        if request.param == "emulated":
+            stack.enter_context(emulated())
         yield Target(request.param)

@@ -7,6 +7,7 @@ from torch import nn
 
 from ogl_ext import FilteredSGD
 from ogl_ext.errors import InputError
+from python_tests.optim.oracle import array
 
 SETTINGS = {"lr": 0.1, "momentum": 0.9, "weight_decay": 0.01}
 
@@ -18,7 +19,7 @@ def random(shape, seed):
 def steps(optimizer, seeds):
     for seed in seeds:
         for parameter in optimizer.param_groups[0]["params"]:
-            parameter.grad = random(parameter.shape, seed)
+            parameter.grad = random(parameter.shape, seed).to(parameter.device)
         optimizer.step()
 
 
@@ -36,13 +37,21 @@ def protection(optimizer):
 
 @pytest.mark.parametrize("commit", ["step", "manual"])
 @pytest.mark.parametrize(
-    ("shape", "groups"), [((5, 7), 1), ((6, 3, 3, 3), 1), ((4, 1, 3, 3), 4), ((6, 2, 1, 3), 2)]
+    ("shape", "groups"),
+    [
+        ((5, 7), 1),
+        ((6, 3, 3, 3), 1),
+        ((4, 1, 3, 3), 4),
+        ((6, 2, 1, 3), 2),
+        ((41, 35), 1),
+        ((130, 129), 1),
+    ],
 )
-def test_follows_its_equations_in_float64(shape, groups, commit):
-    weight = nn.Parameter(random(shape, 99))
+def test_follows_its_equations_in_float64(target, shape, groups, commit):
+    weight = target.parameter(random(shape, 99))
     if len(shape) == 4:
         weight.data = weight.data.contiguous(memory_format=torch.channels_last)
-    optimizer = FilteredSGD(
+    optimizer = target.filtered(
         [weight],
         **SETTINGS,
         alpha=0.3,
@@ -51,13 +60,13 @@ def test_follows_its_equations_in_float64(shape, groups, commit):
         decay=0.9,
         refresh=3,
     )
-    expected = weight.detach().double().numpy().reshape(groups, shape[0] // groups, -1).copy()
+    expected = array(weight).reshape(groups, shape[0] // groups, -1).copy()
     fan_in = expected.shape[2]
     velocity, covariance = np.zeros_like(expected), np.zeros((groups, fan_in, fan_in))
     filters = np.eye(fan_in)
     for seed in range(1, 13):
         steps(optimizer, [seed])
-        gradient = weight.grad.double().numpy().reshape(expected.shape)
+        gradient = array(weight.grad).reshape(expected.shape)
         velocity = 0.9 * velocity + gradient + 0.01 * expected
         update = velocity @ filters
         if commit == "step":
@@ -69,16 +78,16 @@ def test_follows_its_equations_in_float64(shape, groups, commit):
             optimizer.commit()
         if seed % (3 if commit == "step" else 5) == 0:
             filters = filters_of(covariance, 0.3)
-    np.testing.assert_allclose(weight.detach().reshape(expected.shape), expected, atol=2e-5)
+    np.testing.assert_allclose(array(weight).reshape(expected.shape), expected, atol=2e-5)
 
 
-def test_each_depthwise_channel_keeps_its_response_to_its_own_earlier_input():
+def test_each_depthwise_channel_keeps_its_response_to_its_own_earlier_input(target):
     def drift(groups):
-        weight = nn.Parameter(torch.zeros(9, 1, 3, 3))
-        optimizer = FilteredSGD(
+        weight = target.parameter(torch.zeros(9, 1, 3, 3))
+        optimizer = target.filtered(
             [weight], 1, 0, 0, alpha=0.01, groups={weight: groups}, commit="manual"
         )
-        patches = torch.eye(9).view(9, 1, 3, 3)  # every channel saw another patch
+        patches = target.tensor(torch.eye(9)).view(9, 1, 3, 3)  # every channel saw another patch
         weight.grad = patches.clone()
         optimizer.step()
         optimizer.commit()
@@ -94,10 +103,12 @@ def test_each_depthwise_channel_keeps_its_response_to_its_own_earlier_input():
     assert drift(groups=1)[1] < 0.02  # one shared filter would stop all learning here
 
 
-def test_vectors_are_held_after_a_manual_commit_only_if_used():
-    used, unused, unprotected = (nn.Parameter(torch.ones(3)) for _ in range(3))
-    optimizer = FilteredSGD([used, unused, unprotected], protected=[used, unused], commit="manual")
-    used.grad = unprotected.grad = torch.ones(3)
+def test_vectors_are_held_after_a_manual_commit_only_if_used(target):
+    used, unused, unprotected = (target.parameter(torch.ones(3)) for _ in range(3))
+    optimizer = target.filtered(
+        [used, unused, unprotected], protected=[used, unused], commit="manual"
+    )
+    used.grad = unprotected.grad = torch.ones_like(used)
     optimizer.step()
     optimizer.commit()
     before = [parameter.detach().clone() for parameter in (used, unused, unprotected)]
@@ -108,9 +119,9 @@ def test_vectors_are_held_after_a_manual_commit_only_if_used():
     assert not torch.equal(unprotected, before[2])
 
 
-def test_idle_and_skipped_steps_change_nothing():
-    weight, bias = nn.Parameter(random((4, 5), 0)), nn.Parameter(random(4, 0))
-    optimizer = FilteredSGD([weight, bias], refresh=2)
+def test_idle_and_skipped_steps_change_nothing(target):
+    weight, bias = target.parameter(random((4, 5), 0)), target.parameter(random(4, 0))
+    optimizer = target.filtered([weight, bias], refresh=2)
     steps(optimizer, range(3))
     before = copy.deepcopy([weight, bias, optimizer.state_dict()["state"], protection(optimizer)])
     optimizer.zero_grad()
@@ -122,9 +133,9 @@ def test_idle_and_skipped_steps_change_nothing():
 
 
 @pytest.mark.parametrize("value", [0.0, float("nan"), float("inf"), 1e30])
-def test_an_unusable_gradient_changes_no_filter(value):
-    weight = nn.Parameter(random((4, 5), 0))
-    optimizer = FilteredSGD([weight], refresh=1)
+def test_an_unusable_gradient_changes_no_filter(target, value):
+    weight = target.parameter(random((4, 5), 0))
+    optimizer = target.filtered([weight], refresh=1)
     steps(optimizer, range(3))
     before = protection(optimizer)
     weight.grad = torch.full_like(weight, value)
@@ -133,24 +144,24 @@ def test_an_unusable_gradient_changes_no_filter(value):
 
 
 @pytest.mark.parametrize("scale", [1e-15, 1e15])
-def test_the_filter_ignores_the_scale_of_the_gradients(scale):
+def test_the_filter_ignores_the_scale_of_the_gradients(target, scale):
     results = []
     for factor in (1, scale):
-        weight = nn.Parameter(torch.zeros(3, 6))
-        optimizer = FilteredSGD([weight], refresh=1)
-        weight.grad = random((3, 6), 0) * factor
-        with torch.autocast("cpu"):
+        weight = target.parameter(torch.zeros(3, 6))
+        optimizer = target.filtered([weight], refresh=1)
+        weight.grad = target.tensor(random((3, 6), 0) * factor)
+        with torch.autocast(target.device):
             optimizer.step()
         results.append(protection(optimizer)[1])
     torch.testing.assert_close(*results)
 
 
 @pytest.mark.parametrize("commit", ["step", "manual"])
-def test_resumes_bit_for_bit(commit):
+def test_resumes_bit_for_bit(target, commit):
     def build(model):
-        return FilteredSGD(model.parameters(), commit=commit, refresh=3)
+        return target.filtered(model.parameters(), commit=commit, refresh=3)
 
-    model = nn.Conv2d(3, 4, 3)
+    model = nn.Conv2d(3, 4, 3).to(target.device)
     optimizer = build(model)
     steps(optimizer, range(2))
     optimizer.commit()
@@ -178,3 +189,11 @@ def test_bad_arguments_and_states_are_refused():
         FilteredSGD([weight]).load_state_dict(
             FilteredSGD([weight], groups={weight: 2}).state_dict()
         )
+
+
+def test_a_filter_that_was_resized_is_refused():
+    weight = nn.Parameter(torch.zeros(4, 3))
+    optimizer = FilteredSGD([weight], backend="native")
+    optimizer.state_dict()["protection"]["layers"][0]["filter"].resize_(1, 2, 2)
+    with pytest.raises(ValueError, match="no longer fit"):
+        steps(optimizer, [0])

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <memory>
 
+#include "cpu/isa/ogl_filter.h"
 #include "cpu/isa/ogl_passes.h"
 
 namespace ogl::cpu::OGL_ISA {
@@ -32,7 +33,7 @@ struct OneThread {
   }
 };
 
-// A whole slot with a basis, or a span of a plain one.
+// A whole slot with a basis or a filter, or a span of a plain one.
 struct Task {
   Active active;
   int64_t begin, end;
@@ -95,6 +96,7 @@ void run_ogl(const Layout& layout, const Call& call) {
   std::vector<Active> large;
   int64_t floats = 0;
   int capacity = 0;
+  int64_t filter_floats = 0;
   for (const Active active : call.active) {
     const Slot& slot = layout.slots[active.slot];
     capacity = std::max(capacity, slot.capacity);
@@ -102,10 +104,13 @@ void run_ogl(const Layout& layout, const Call& call) {
       large.push_back(active);
       continue;
     }
-    const int64_t width = slot.capacity > 0 ? slot.size : kSpanColumns;
+    const bool filtered = slot.filter.groups > 0;
+    if (filtered) filter_floats = std::max(filter_floats, kFilterArrays * slot.size);
+    const int64_t width = slot.capacity > 0 || filtered ? slot.size : kSpanColumns;
     for (int64_t begin = 0; begin < slot.size; begin += width) {
       const int64_t end = std::min(slot.size, begin + width);
-      tasks.push_back({active, begin, end, (end - begin) * (slot.capacity + 3)});
+      tasks.push_back(
+          {active, begin, end, (end - begin) * (slot.capacity + slot.filter.fan_in + 3)});
       floats += tasks.back().floats;
     }
   }
@@ -117,15 +122,18 @@ void run_ogl(const Layout& layout, const Call& call) {
   const int threads = tasks.size() > 1 && floats > 2 * kFloatsPerThread ? call.threads : 1;
   const int64_t doubles = workspace_doubles(capacity) + 8;  // a cache line apart
   const std::unique_ptr<double[]> workspaces(new double[threads * doubles]);
+  const std::unique_ptr<float[]> filter_workspaces(new float[threads * filter_floats]);
   std::atomic<int> next_thread{0};
   std::atomic<size_t> next_task{0};
 #pragma omp parallel num_threads(threads) if (threads > 1)
   {
-    double* workspace = workspaces.get() + next_thread++ * doubles;
+    const int thread = next_thread++;
     for (size_t t = next_task++; t < tasks.size(); t = next_task++) {
       const Job job(layout, call, tasks[t].active);
       if (job.slot.capacity > 0) {
-        run_whole(job, workspace);
+        run_whole(job, workspaces.get() + thread * doubles);
+      } else if (job.slot.filter.groups > 0) {
+        filter_layer(job, filter_workspaces.get() + thread * filter_floats);
       } else {
         plain_sgd(job, tasks[t].begin, tasks[t].end);
       }

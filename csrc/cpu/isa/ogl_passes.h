@@ -50,6 +50,7 @@ struct Pack {
 // In double, because the squares of float32 values leave its range at both ends.
 inline double exact_square(const float* values, int64_t count) {
   double sum = 0;
+  OGL_SIMD(reduction(+ : sum))
   for (int64_t k = 0; k < count; ++k) sum += static_cast<double>(values[k]) * values[k];
   return sum;
 }
