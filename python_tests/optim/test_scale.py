@@ -1,0 +1,33 @@
+import pytest
+import torch
+
+
+@pytest.fixture
+def fast_target(target):
+    if target.name not in ("avx2", "cuda"):
+        pytest.skip("too slow here; the smaller cases take the same branches")
+    return target
+
+
+def test_a_slot_of_25_million_floats(fast_target):
+    torch.manual_seed(0)
+    space, size = fast_target.space([25_000_001, 1], 2), 25_000_001
+    first, second, probe = torch.rand(3, size, device=fast_target.device) - 0.3
+    for vector in (first, second):
+        space.update([vector, vector[:1]])
+    space.project_([probe, None])
+    stream = torch.stack([first, second]).double()
+    exact = torch.linalg.eigvalsh(stream @ stream.T).flip(0).sqrt()
+    torch.testing.assert_close(space.singular_values(0).double(), exact, rtol=1e-5, atol=0)
+    assert (stream @ probe.double()).abs().max() < 1e-5 * exact[1] * probe.norm()
+    assert space.basis(1).shape == (0, 1)
+
+
+def test_thousands_of_slots(fast_target):
+    torch.manual_seed(0)
+    sizes = [2 + index % 97 for index in range(5000)]
+    space = fast_target.space(sizes, 4)
+    values = torch.randn(sum(sizes), device=fast_target.device)
+    space.update(values.split(sizes))
+    space.project_(values.split(sizes))
+    assert values.abs().max() < 1e-5
