@@ -125,6 +125,18 @@ class InvertedResidual(Cell):
         return self.run([x], [[Branch(0, self.body, gate), *shortcut]], [1])
 
 
+@torch.no_grad()
+def _imitate(block: nn.Module, least: nn.Module) -> None:
+    """Make `block` compute what the smaller `least` does. Its further weights can still learn."""
+    for weight, model in zip(block.parameters(), least.parameters(), strict=True):
+        shared = weight[: len(model)].zero_()
+        if model.dim() > 1:
+            shared = shared[:, : model.shape[1]]
+        if rim := (weight.shape[-1] - model.shape[-1]) // 2 * (model.dim() == 4):
+            shared = shared[..., rim:-rim, rim:-rim]
+        shared.copy_(model)
+
+
 def _key(stage: int, layer: int, block: Block) -> str:
     return f"{stage}_{layer}_k{block.kernel}_e{block.expansion}"
 
@@ -149,6 +161,12 @@ class MobileNetwork(Network):
                 )
             }
         )
+        if architecture is None:
+            # Unrelated blocks would take thousands of steps to become interchangeable.
+            blocks = list(self.blocks.values())
+            for index, block in enumerate(blocks):
+                if place := index % len(BLOCKS):
+                    _imitate(block, blocks[index - place])
         wide, features = _scaled(_HEAD_WIDTH, channels), _scaled(_FEATURES, channels)
         self.head = Chain(*conv_norm(layout[-1][-1].outputs, wide, 1), nn.Hardswish())
         self.features = nn.Sequential(nn.Linear(wide, features, bias=False), nn.Hardswish())

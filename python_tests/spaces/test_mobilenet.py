@@ -110,6 +110,18 @@ def test_a_supernet_path_is_the_stand_alone_network():
     assert trained == {name for name, _ in reference.named_parameters()}
 
 
+def test_a_layers_blocks_start_alike_and_can_all_learn():
+    supernet, images = SPACE.supernet(TASK, SIZE), torch.randn(8, 1, 9, 9, generator=seeded())
+    supernet.dropout.eval()
+    logits = supernet(images, LARGEST)
+    torch.testing.assert_close(logits, supernet(images, SMALLEST), atol=1e-4, rtol=1e-3)
+    logits.square().sum().backward()
+    body = supernet.blocks["4_0_k7_e6"].body
+    depthwise, projection = body[3].weight, body[-2].weight
+    assert depthwise.grad[0, 0, 0].any()
+    assert projection.grad[:, -1].any()
+
+
 def test_closing_a_depth_gate_leaves_the_two_fixed_layers():
     supernet, images = awake(SPACE.supernet(TASK, SIZE)).double(), torch.randn(4, 1, 9, 9).double()
     gates = torch.tensor([0.0, 1, 1, 1, 1] * 5).double()
