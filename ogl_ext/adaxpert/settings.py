@@ -6,13 +6,14 @@ from typing import Any
 
 from ogl_ext.adaxpert.distances import DISTANCES
 from ogl_ext.errors import InputError
-from ogl_ext.workflows.presets import override
+from ogl_ext.workflows.presets import before_loading, override
 from ogl_ext.workflows.settings import Settings, flag, normalise, parse_value
 
 SPACE = "mobilenet"
 # The settings of a search that have no meaning here.
 UNUSED = (
     *("half_split", "allow_degenerate", "max_skips", "cost", "max_cost"),
+    *("selection", "oversample", "trial_steps", "trial_batch_size"),
     *("retrain", "retrain_on_valid", "drop_path", "auxiliary"),
 )
 # These describe one call and its machine, so the next call does not inherit them.
@@ -80,7 +81,9 @@ def shared(given: Mapping[str, Any]) -> dict[str, Any]:
 def resolve(given: Mapping[str, Any], images: int) -> tuple[Settings, Options]:
     """Fill in from the preset, for this many training images."""
     preset = _paper() if given.get("preset") == "paper" else _quick(images)
-    values = override({"space": SPACE, "method": "none"} | preset, given)
+    chosen = before_loading(shared(given))
+    reading = {"resized_crops": chosen.resized_crops, "flip": chosen.flip}
+    values = override({"space": SPACE, "method": "none"} | reading | preset, given)
     options = {name: values[name] for name in OPTIONS if name in values}
     return Settings(**shared(values)), Options(**options)
 
@@ -96,18 +99,18 @@ def _quick(images: int) -> dict[str, Any]:
     return {
         "channels": 4,
         "batch_size": batch_size,
-        "steps": steps(epochs=15, most=400),
-        "lr": 0.1,
+        "steps": steps(epochs=15, most=300),
+        "lr": 0.035,
         "warmup": 0.05,
         "nesterov": True,
         "weight_decay": 5e-5,
         "shift": 1 / 8 if retrain_steps * batch_size >= 20 * images else 1 / 24,
-        "candidates": 320,
+        "candidates": 240,
         "screen_images": 128,
         "calibration_batches": 1,
         "finalists": 6,
-        "final_images": 2500,
-        "retrain_channels": 8,
+        "final_images": 2000,
+        "retrain_channels": 4,
         "retrain_batch_size": batch_size,
         "retrain_steps": retrain_steps,
         "retrain_lr": 0.1,

@@ -78,3 +78,6 @@ def print_result(display: Display, job: Job, history: History, result: Mapping[s
             f"The model cannot predict the new classes {listed(result['unlearnt_classes'])}, "
             "since the drop is within the threshold. To learn them now, add --force."
         )
+    for name in ("params", "madds"):
+        if result[name] > (getattr(job.settings, f"max_{name}") or result[name]):
+            display.warn(f"The current model is over --max-{name}. To replace it, add --force.")

@@ -115,6 +115,19 @@ def test_growth_in_volume_fires_when_the_new_images_are_harder(out, first_call, 
     assert result["accuracy_drop"] == pytest.approx(0.5, abs=0.1)
 
 
+def test_a_folder_that_gains_other_sizes_and_colour(out, first_call, tmp_path):
+    old = np.load(first_call.parent / "two.npz")
+    for index, (image, label) in enumerate(zip(old["images"], old["labels"], strict=True)):
+        (tmp_path / "photos" / label).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(tmp_path / "photos" / label / f"{index}.png")
+    assert run_adapt(tmp_path / "photos", out=out, quiet=True)["distance"] == 0
+    for shade in range(8):
+        Image.new("RGB", (30, 20), (shade, 20, 30)).save(tmp_path / f"photos/pear/new{shade}.png")
+    result = run_adapt(tmp_path / "photos", out=out, threshold=0.5, quiet=True)
+    assert (result["samples"], result["data"]["channels"], result["data"]["width"]) == (88, 1, 4)
+    assert result["distance"] > 0
+
+
 def test_test_images_take_no_part(out, first_call, write_classes, tmp_path):
     swapped = write_classes(tmp_path / "test.npz", (60, 60), names=("quince", "pear"), side=5)
     result = run_adapt(first_call.parent / "two.npz", swapped, out=out, quiet=True)
@@ -163,10 +176,12 @@ def test_the_reward_is_equation_5(four, tiny, distance):
     assert small.reward == pytest.approx(small.accuracy - large.accuracy + price * saved)
 
 
-def test_a_limit_holds_even_against_the_previous_architecture(four, tiny, tmp_path):
+def test_a_limit_holds_even_against_the_previous_architecture(four, tiny, tmp_path, capsys):
     first = run_adapt(four, out=tmp_path, start=SPACE.to_text(LARGEST), quiet=True, **tiny)
     assert first["architecture"] == SPACE.to_json(LARGEST)
     limit = first["madds"] // 4
+    assert not run_adapt(out=tmp_path, max_madds=limit)["adapted"]
+    assert "over --max-madds" in capsys.readouterr().err
     assert run_adapt(out=tmp_path, force=True, max_madds=limit, quiet=True)["madds"] <= limit
 
 
