@@ -193,23 +193,52 @@ TensorView view_like(py::handle tensor, const TensorView& like, const std::strin
   return view;
 }
 
+// A step's checks touch thousands of small objects that the forward and backward passes have
+// pushed out of the cache. Fetched one at a time, they would cost as much as the kernels.
+void prefetch(const void* address, size_t bytes) {
+  for (size_t at = 0; at < bytes; at += 64) {
+    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(address) + at));
+  }
+}
+
+// A tensor or a storage, with the address of torch's object behind it, which is only prefetched.
+struct Hinted {
+  py::object object;
+  const void* behind = nullptr;
+
+  explicit Hinted(py::handle value) : object(py::reinterpret_borrow<py::object>(value)) {
+    const py::object address = py::getattr(value, "_cdata", py::none());
+    if (py::isinstance<py::int_>(address))
+      behind = reinterpret_cast<void*>(address.cast<uintptr_t>());
+  }
+
+  void prefetch(size_t bytes_behind) const {
+    ogl::prefetch(object.ptr(), 1);
+    ogl::prefetch(behind, bytes_behind);
+  }
+};
+
 // A tensor whose address a plan has recorded. Holding the storage keeps that address its own.
 struct Pinned {
-  py::object tensor;
   TensorView view;
-  py::object storage;
+  Hinted tensor, storage;
   int64_t bytes;
 
   Pinned(py::handle value, const char* name)
-      : tensor(py::reinterpret_borrow<py::object>(value)),
-        view(view_of(value, name)),
+      : view(view_of(value, name)),
+        tensor(value),
         storage(torch->untyped_storage(value)),
-        bytes(torch->storage_bytes.integer(storage)) {}
+        bytes(torch->storage_bytes.integer(storage.object)) {}
+
+  void prefetch() const {
+    tensor.prefetch(256);
+    storage.prefetch(128);
+  }
 
   bool is_current() const {
-    if (torch->storage_bytes.integer(storage) != bytes) return false;
-    if (view.data != nullptr && quick_data(tensor, view) == view.data) return true;
-    const TensorView now = view_of(tensor);
+    if (torch->storage_bytes.integer(storage.object) != bytes) return false;
+    if (view.data != nullptr && quick_data(tensor.object, view) == view.data) return true;
+    const TensorView now = view_of(tensor.object);
     return now.data == view.data && has_layout(now, view);
   }
 };
@@ -259,12 +288,10 @@ class Runner {
       memory_.push_back(torch->module.attr("empty")(bytes,
                                                     py::arg("dtype") = torch->module.attr("uint8"),
                                                     py::arg("device") = device_name(device())));
-      workspace_bytes_ += bytes;
       return view_of(memory_.back()).data;
     });
   }
 
-  size_t workspace_bytes() const { return workspace_bytes_; }
   bool accepts(const Slot& slot) const { return executor_->accepts(layout, slot); }
 
   bool is_current() const {
@@ -293,7 +320,6 @@ class Runner {
 
   std::vector<Pinned> bases_;
   std::vector<py::object> memory_;
-  size_t workspace_bytes_ = 0;
   State effective_{}, learning_{};
   std::unique_ptr<Executor> executor_;
   std::mutex mutex_;
@@ -385,7 +411,7 @@ struct Parameter {
       if (!matrix.is_current()) return false;
     }
     if (groups.at(group).momentum == 0) return true;
-    return momentum && buffer() == momentum->tensor.ptr() && momentum->is_current();
+    return momentum && buffer() == momentum->tensor.object.ptr() && momentum->is_current();
   }
 
   // `matrices` are the covariance and the filter, or empty.
@@ -400,7 +426,7 @@ struct Parameter {
     if (float* data = quick_checked_data(gradient, weight.view)) return data;
     const TensorView view = view_like(gradient, weight.view, "a gradient");
     if (has_layout(view, weight.view)) return view.as<float>();
-    const py::object copy = torch->module.attr("empty_like")(weight.tensor);
+    const py::object copy = torch->module.attr("empty_like")(weight.tensor.object);
     gradient = copy.attr("copy_")(gradient.attr("detach")());
     const TensorView copied = view_of(gradient);
     if (!has_layout(copied, weight.view))
@@ -425,6 +451,7 @@ class StepPlan : public Runner {
       for (const py::tuple& member : members) {
         is_native &= parameters_.emplace_back(member, device()).describe(segments.emplace_back());
         tensors_.push_back(parameters_.back().weight.tensor);
+        slot_of_.push_back(static_cast<int>(layout.slots.size()));
       }
       Filter filter{};
       if (layout.slots.size() < filters.size()) {
@@ -454,23 +481,23 @@ class StepPlan : public Runner {
     call.context.keeps_norm = keeps_norm_;
     for (const py::tuple& group : groups) call.groups.push_back(settings_of(group));
 
-    std::vector<py::object> gradients;  // kept alive while the GIL is released
+    std::vector<Found> found = find_gradients();  // keeps them alive while the GIL is released
     py::list changed, left, filtered;
-    for (int index = 0; index < static_cast<int>(layout.slots.size()); ++index) {
+    for (size_t i = 0; i < found.size();) {
+      const int index = slot_of_[found[i].parameter];
       const Slot& slot = layout.slots[index];
-      const size_t first = gradients.size();
-      for (int p = slot.first_segment; p < slot.first_segment + slot.segments; ++p) {
-        py::object gradient = torch->grad(tensors_[p]);
-        if (gradient.is_none()) continue;
-        if (!parameters_[p].is_current(call.groups)) return py::none();
-        call.gradients.push_back(is_native_[index] ? parameters_[p].gradient_data(gradient)
-                                                   : nullptr);
-        if (!is_native_[index]) view_like(gradient, parameters_[p].weight.view, "a gradient");
-        gradients.push_back(std::move(gradient));
-        changed.append(tensors_[p]);
+      const size_t first = i;
+      for (; i < found.size() && slot_of_[found[i].parameter] == index; ++i) {
+        prefetch_ahead(found, i);
+        const Parameter& parameter = parameters_[found[i].parameter];
+        if (!parameter.is_current(call.groups)) return py::none();
+        py::object& gradient = found[i].gradient;
+        if (!is_native_[index]) view_like(gradient, parameter.weight.view, "a gradient");
+        call.gradients.push_back(is_native_[index] ? parameter.gradient_data(gradient) : nullptr);
+        changed.append(parameter.weight.tensor.object);
       }
-      const int active = static_cast<int>(gradients.size() - first);
-      if (active == 0 || slot.size == 0) continue;
+      const int active = static_cast<int>(i - first);
+      if (slot.size == 0) continue;
       if (is_native_[index] && active == slot.segments) {
         call.active.push_back({index, static_cast<int32_t>(first)});
         if (slot.filter.groups > 0) filtered.append(index);
@@ -484,6 +511,32 @@ class StepPlan : public Runner {
   }
 
  private:
+  struct Found {
+    size_t parameter;
+    py::object gradient;
+  };
+
+  std::vector<Found> find_gradients() const {
+    constexpr size_t kAhead = 8;
+    std::vector<Found> found;
+    for (size_t p = 0; p < tensors_.size(); ++p) {
+      if (p + kAhead < tensors_.size()) tensors_[p + kAhead].prefetch(64);
+      py::object gradient = torch->grad(tensors_[p].object);
+      if (gradient.is_none()) continue;
+      prefetch(&parameters_[p], sizeof(Parameter));
+      found.push_back({p, std::move(gradient)});
+    }
+    return found;
+  }
+
+  void prefetch_ahead(const std::vector<Found>& found, size_t i) const {
+    if (i + 2 >= found.size()) return;
+    const Parameter& parameter = parameters_[found[i + 2].parameter];
+    parameter.weight.prefetch();
+    if (parameter.momentum) parameter.momentum->prefetch();
+    prefetch(parameter.state.ptr(), 1);
+  }
+
   const float* scalar_of(py::handle value, const char* name) const {
     if (value.is_none()) return nullptr;
     return view_like(value, {nullptr, DType::kFloat32, device()}, name).as<float>();
@@ -498,17 +551,17 @@ class StepPlan : public Runner {
   }
 
   std::vector<Parameter> parameters_;  // one per segment
-  std::vector<py::handle> tensors_;    // the same, packed for the scan that finds the active ones
-  std::vector<bool> is_native_;
+  std::vector<Hinted> tensors_;        // the same, packed for the scan that finds the active ones
+  std::vector<int> slot_of_;
+  std::vector<bool> is_native_;  // one per slot
   float decay_;
   bool keeps_norm_;
 };
 
 void bind_ogl(py::module_& module) {
   using namespace py::literals;
-  py::class_<Runner>(module, "Runner")
-      .def_property_readonly("workspace_bytes", &Runner::workspace_bytes);
-  py::class_<SpacePlan, Runner>(module, "SpacePlan")
+
+  py::class_<SpacePlan>(module, "SpacePlan")
       .def(py::init<const std::vector<std::tuple<int64_t, int, int>>&, const py::tuple&,
                     py::handle>(),
            "shapes"_a, "bases"_a, "executor"_a = py::none())
@@ -516,7 +569,7 @@ void bind_ogl(py::module_& module) {
            [](SpacePlan& plan, const py::tuple& v) { return plan.apply(Mode::kLearn, v); })
       .def("project",
            [](SpacePlan& plan, const py::tuple& v) { return plan.apply(Mode::kProject, v); });
-  py::class_<StepPlan, Runner>(module, "StepPlan")
+  py::class_<StepPlan>(module, "StepPlan")
       .def(py::init<const StepPlan::Slots&, const py::tuple&, const py::tuple&,
                     const std::vector<py::tuple>&, float, bool, py::handle>(),
            "slots"_a, "effective"_a, "learning"_a, "filters"_a = py::list(), "decay"_a = 1.0f,

@@ -1,6 +1,8 @@
 """The memory of a gradient space, which every back end shares. docs/kernels.md describes it."""
 
+import ctypes
 import itertools
+import mmap
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -45,6 +47,18 @@ def basis_bytes(sizes: Sequence[int], rank: int) -> int:
     return sum(4 * shape.row_floats + 8 * shape.spectrum_doubles + 12 for shape in shapes)
 
 
+def large_zeros(count: int, device: torch.device) -> Tensor:
+    """Float32 zeros, on huge pages where Linux offers them: those are faster to stream through."""
+    tensor = torch.empty(count, dtype=torch.float32, device=device)
+    if tensor.is_cpu and tensor.nbytes >= 2**22 and hasattr(mmap, "MADV_HUGEPAGE"):
+        skipped = -tensor.data_ptr() % mmap.PAGESIZE
+        start, length = tensor.data_ptr() + skipped, tensor.nbytes - skipped
+        ctypes.CDLL(None).madvise(
+            ctypes.c_void_p(start), ctypes.c_size_t(length), mmap.MADV_HUGEPAGE
+        )
+    return tensor.zero_()
+
+
 class Bases:
     """Per slot: orthonormal rows B, and a small rotation R such that RB are singular vectors."""
 
@@ -55,7 +69,7 @@ class Bases:
         self._spectrum_starts = [0, *itertools.accumulate(s.spectrum_doubles for s in self.shapes)]
         if device.type == "mps":  # it has no float64
             device = torch.device("cpu")
-        self.rows = torch.zeros(self._row_starts[-1], dtype=torch.float32, device=device)
+        self.rows = large_zeros(self._row_starts[-1], device)
         self.spectra = torch.zeros(self._spectrum_starts[-1], dtype=torch.float64, device=device)
         # Per slot: rows tracked, directions in effect, and the position in the repair cycle.
         self.counts = torch.zeros(len(sizes), 3, dtype=torch.int32, device=device)

@@ -1,5 +1,10 @@
+import mmap
+import sys
+
 import pytest
 import torch
+
+from ogl_ext.kernels import plans
 
 
 @pytest.fixture
@@ -31,3 +36,20 @@ def test_thousands_of_slots(fast_target):
     space.update(values.split(sizes))
     space.project_(values.split(sizes))
     assert values.abs().max() < 1e-5
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reserves addresses as Linux does")
+def test_offsets_beyond_32_bits(target):
+    if target.name in ("twin", "cuda"):
+        pytest.skip("it would need the 16 GB for real")
+    # An idle first slot pushes the second one out. Its pages are never touched.
+    no_reserve = getattr(mmap, "MAP_NORESERVE", 0x4000)
+    memory = mmap.mmap(-1, 4 * (2**32 + 128), mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | no_reserve)
+    rows = torch.frombuffer(memory, dtype=torch.float32)
+    state = rows, torch.zeros(12, dtype=torch.float64), torch.zeros(2, 3, dtype=torch.int32)
+    plan = plans.native().SpacePlan([(2**31, 2, 2), (64, 2, 2)], state)
+    assert plan.update((None, torch.ones(64)))
+    assert rows[2**32 :].square().sum() == pytest.approx(1)
+    vector = torch.arange(64.0)
+    assert plan.project((None, vector))
+    torch.testing.assert_close(vector, torch.arange(64.0) - 31.5)

@@ -55,16 +55,8 @@ inline double exact_square(const float* values, int64_t count) {
   return sum;
 }
 
-// Starts loading the memory that the next panels need.
-OGL_SHARED void prefetch_row(const float* row) {
-  constexpr int kAhead = 1024;
-  __builtin_prefetch(row + kAhead);
-  __builtin_prefetch(row + kAhead + kPanel / 2);
-}
-
 OGL_SHARED void add_dots(const float* basis, int rows, const Pack& pack, Floats* dots) {
   for (int r = 0; r < rows; ++r) {
-    prefetch_row(basis + r * kPanel);
     Pack::load(basis + r * kPanel).add_products(pack, dots[r]);
   }
 }
@@ -97,7 +89,6 @@ inline void measure(const Job& job, const Recipe& recipe, int64_t begin, int64_t
       const float* learning = context.learning.rows + at;
       if (together) {
         for (int r = 0; r < rows[kUpdate]; ++r) {
-          prefetch_row(learning + r * kPanel);
           const Pack row = Pack::load(learning + r * kPanel);
           row.add_products(update, dots[kUpdate][r]);
           row.add_products(gradient, dots[kGradient][r]);

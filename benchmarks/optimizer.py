@@ -1,0 +1,164 @@
+"""The fused kernels against plain torch, each beside its floor.
+
+    python benchmarks/optimizer.py [--device cuda] [--workloads one-path] [--ranks 16]
+
+All contenders start from the same full bases and take turns on the same fresh gradients. A figure
+is the best of the rounds for each set of active slots, averaged over those sets.
+"""
+
+import argparse
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+from machine import Limits, seconds
+from torch import Tensor
+from torch_baselines import BatchedSpace, LoopSpace, TorchOptimizer
+from workloads import WORKLOADS, Workload, workload
+
+from ogl_ext import OrthogonalSGD
+from ogl_ext.kernels.bases import SlotShape
+
+SETTINGS: dict[str, Any] = {"lr": 0.025, "momentum": 0.9, "weight_decay": 3e-4}
+# Per weight and direction: floats moved to or from memory, and arithmetic operations.
+COSTS = {"project": (1, 4), "update": (2, 6), "project + update": (2, 10), "step": (2, 10)}
+COLUMNS = (
+    "Workload",
+    "Rank",
+    "Operation",
+    "Loop",
+    "Batched",
+    "Fused",
+    "Floor",
+    "Speed-up",
+    "/ floor",
+)
+SGD_FLOATS = 5  # the gradient is read; the weight and the momentum are read and written
+
+
+def full_basis(size: int, count: int, device: str) -> tuple[Tensor, Tensor]:
+    """Rows with disjoint supports, and so orthogonal, with energies like a gradient's."""
+    rows, columns = torch.zeros(count, size, device=device), torch.arange(size, device=device)
+    rows[columns % count, columns] = torch.randn(size, device=device)
+    rows /= rows.norm(dim=1, keepdim=True)
+    return rows, size * torch.linspace(3, 0.9, count, device=device)
+
+
+class Contender:
+    """One implementation, with its own weights."""
+
+    def __init__(self, name: str, load: Workload, start: list, rank: int, device: str) -> None:
+        self.slots = [[torch.zeros(shape, device=device) for shape in slot] for slot in load.slots]
+        self.plain = [torch.zeros(shape, device=device) for shape in load.plain]
+        self.weights = [weight for slot in [*self.slots, self.plain] for weight in slot]
+        self.space: Any
+        self.optimizer: Any
+        if name == "fused":
+            self.optimizer = OrthogonalSGD(
+                self.weights, rank=rank, slots=self.slots, backend="native", **SETTINGS
+            )
+            self.space = self.optimizer.space
+            for slot, (rows, energies) in enumerate(start):
+                self.space._bases.store(slot, rows, energies)
+        else:  # without the spare directions that the kernels track at low ranks
+            limits = [SlotShape.of(size, rank).limit for size in load.sizes]
+            kept = [(rows[:k], values[:k]) for (rows, values), k in zip(start, limits, strict=True)]
+            self.space = {"loop": LoopSpace, "batched": BatchedSpace}[name](kept)
+            self.optimizer = TorchOptimizer(self.slots, self.plain, self.space, SETTINGS)
+
+    def prepared(self, operation: str, fresh: list) -> Callable[[], object]:
+        """The call to time, on copies of the fresh gradients."""
+        vectors = [None if vector is None else vector.clone() for vector in fresh]
+        if operation == "step":
+            for slot, vector in zip(self.slots, vectors, strict=True):
+                parts = [] if vector is None else vector.split([w.numel() for w in slot])
+                for index, weight in enumerate(slot):
+                    weight.grad = parts[index].view(weight.shape).clone() if parts else None
+            for weight in self.plain:
+                weight.grad = torch.ones_like(weight)
+            return self.optimizer.step
+        if operation == "project + update":
+            return lambda: (self.space.project_(vectors), self.space.update(fresh))
+        return partial(
+            self.space.project_ if operation == "project" else self.space.update, vectors
+        )
+
+
+def fresh_gradients(load: Workload, active: list[int], device: str) -> list[Tensor | None]:
+    chosen = set(active)
+    sizes = enumerate(load.sizes)
+    return [torch.randn(size, device=device) if i in chosen else None for i, size in sizes]
+
+
+def check_agreement(contenders: list[Contender], load: Workload, device: str, steps: int) -> None:
+    for _ in range(steps):
+        fresh = fresh_gradients(load, load.active[0], device)
+        for contender in contenders:
+            contender.prepared("step", fresh)()
+    fused, *others = (torch.cat([w.view(-1) for w in each.weights]) for each in contenders)
+    for other in others:
+        if not (other - fused).norm() < 1e-4 * fused.norm():
+            raise RuntimeError("the contenders do not compute the same step")
+
+
+def measure(
+    load: Workload, rank: int, device: str, rounds: int, limits: Limits
+) -> Iterator[dict[str, Any]]:
+    shapes = [SlotShape.of(size, rank) for size in load.sizes]
+    start = [full_basis(shape.size, shape.capacity, device) for shape in shapes]
+    contenders = {n: Contender(n, load, start, rank, device) for n in ("fused", "loop", "batched")}
+    del start
+    # A second step shows the updated bases, which agree only where no spare directions are kept.
+    check_agreement(list(contenders.values()), load, device, steps=1 if rank < 16 else 2)
+    weights = fmean(sum(shapes[i].size for i in active) for active in load.active)
+    entries = fmean(sum(shapes[i].size * shapes[i].limit for i in a) for a in load.active)
+    for operation, (floats, flops) in COSTS.items():
+        times: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
+        for _ in range(rounds):
+            gradients = [fresh_gradients(load, active, device) for active in load.active]
+            for name, contender in contenders.items():
+                for index, fresh in enumerate(gradients):
+                    times[name][index].append(seconds(contender.prepared(operation, fresh), device))
+        moved = floats * entries
+        if operation == "step":
+            moved += SGD_FLOATS * (weights + sum(shape.numel() for shape in load.plain))
+        best = {name: fmean(map(min, each.values())) for name, each in times.items()}
+        yield {"operation": operation, "floor": limits.floor(moved, flops * entries)} | best
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
+    parser.add_argument("--ranks", nargs="+", type=int, default=[4, 16, 64])
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--json", type=Path, help="also write the rows to this file")
+    arguments = parser.parse_args()
+    torch.set_num_threads(arguments.threads)
+    torch.manual_seed(0)
+    limits, rows = Limits.measure(arguments.device), []
+    print(f"{arguments.device}, {arguments.threads} threads: {limits}. Times are in ms.\n")
+    print(f"| {' | '.join(COLUMNS)} |")
+    print("|---" * len(COLUMNS) + "|")
+    for name in arguments.workloads:
+        load = workload(name)
+        for rank in arguments.ranks:
+            for row in measure(load, rank, arguments.device, arguments.rounds, limits):
+                speed_up = min(row["loop"], row["batched"]) / row["fused"]
+                rows.append({"workload": name, "rank": rank, "speed_up": speed_up} | row)
+                times = [f"{row[key] * 1e3:.2f}" for key in ("loop", "batched", "fused", "floor")]
+                ratios = [f"{speed_up:.1f}", f"{row['fused'] / row['floor']:.1f}"]
+                cells = [name, str(rank), row["operation"], *times, *ratios]
+                print(f"| {' | '.join(cells)} |", flush=True)
+    if arguments.json:
+        arguments.json.write_text(json.dumps({"format_version": 1, "rows": rows}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,150 @@
+"""Builds, tests, sanitizes and times the CUDA kernels on this machine's GPU, and prints one table.
+
+    python tools/gpu_check.py
+
+It needs no network: only nvcc, cmake, pybind11 and the package's test dependencies. It ends within
+8 minutes, and leaves each stage's output in runs/gpu-check/.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import runpy
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parents[1]
+LOGS = ROOT / "runs" / "gpu-check"
+BUDGET_SECONDS = 470
+Verdict = tuple[bool, str]
+
+
+def last_line(output: str) -> Verdict:
+    return True, (output.strip().splitlines() or [""])[-1].strip("= ")
+
+
+class Stage(NamedTuple):
+    name: str
+    command: list[str]
+    seconds: int
+    judge: Callable[[str], Verdict] = last_line
+
+
+def tests_ran(output: str) -> Verdict:
+    return " passed" in output, last_line(output)[1]
+
+
+def speed_ups(_: str) -> Verdict:
+    rows = json.loads((LOGS / "optimizer.json").read_text())["rows"]
+    steps = {(r["workload"], r["rank"]): r["speed_up"] for r in rows if r["operation"] == "step"}
+    text = ", ".join(f"{name} at {rank}: {value:.0f}×" for (name, rank), value in steps.items())
+    return steps["one-path", 16] >= 30, text
+
+
+def device_time(output: str) -> Verdict:
+    text = last_line(output)[1]
+    return float(text.split()[0]) < 100, text
+
+
+def share(output: str) -> Verdict:
+    text = last_line(output)[1].split("|")[-2].strip()
+    return float(text.rstrip("%")) < 2, text
+
+
+def searched(_: str) -> Verdict:
+    result = json.loads((LOGS / "search" / "result.json").read_text())
+    backend, accuracy = result["backend"], result["test_accuracy"]
+    return backend == "cuda" and accuracy > 0.8, f"back end {backend}, accuracy {accuracy:.1%}"
+
+
+def stages(architecture: str) -> Iterator[Stage]:
+    def python(arguments: str, *paths: Path) -> list[str]:
+        return [sys.executable, *arguments.split(), *map(str, paths)]
+
+    nvcc = runpy.run_path(str(ROOT / "setup.py"))["find_nvcc"]() or "nvcc"
+    beside_nvcc = str(Path(nvcc).resolve().with_name("compute-sanitizer"))
+    sanitizer = shutil.which("compute-sanitizer") or beside_nvcc
+    pytest = "-m pytest -q -m cuda python_tests/kernels python_tests/optim"
+    few_tests = [*python(pytest), "-k", "steps_follow_float64 or follows_its_equations"]
+    yield Stage("build", python("setup.py build_ext --inplace"), 150, lambda _: (True, ""))
+    spills = python(f"tools/check_spills.py {architecture}")
+    yield Stage("register spills", spills, 40, lambda _: (True, "none"))
+    yield Stage("cuda tests", python(pytest), 150, tests_ran)
+    for tool in ("memcheck", "racecheck"):
+        options = ["--tool", tool, "--error-exitcode", "1", "--kernel-name", "kns=3ogl"]
+        yield Stage(tool, [sanitizer, *options, *few_tests], 80)
+    timing = "benchmarks/optimizer.py --device cuda --rounds 2 --workloads one-path resnet-18"
+    timing_command = python(f"{timing} --json", LOGS / "optimizer.json")
+    yield Stage("step against torch, 30× wanted", timing_command, 120, speed_ups)
+    yield Stage("device time, 100 µs wanted", python("benchmarks/device_time.py"), 40, device_time)
+    sharing = python("benchmarks/optimizer_share.py --device cuda --methods ogl --rank 16")
+    yield Stage("share of a training step, 2% wanted", sharing, 40, share)
+    search = "-m ogl_ext.search --device cuda --backend native --method ogl --steps 100"
+    search += " --candidates 8 --retrain-epochs 10 --out"
+    yield Stage("search", python(search, LOGS / "search"), 120, searched)
+
+
+def run(stage: Stage, seconds: float, environment: dict[str, str]) -> tuple[str, str]:
+    """The stage's status and what it found."""
+    log = LOGS / f"{stage.name.split(',')[0].replace(' ', '-')}.log"
+    if seconds < 1:
+        return "FAILED", "no time was left"
+    with log.open("w") as file:
+        try:
+            process = subprocess.Popen(
+                stage.command,
+                cwd=ROOT,
+                env=environment,
+                stdout=file,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+        except FileNotFoundError:
+            return "FAILED", f"{stage.command[0]} was not found"
+        try:
+            status = process.wait(seconds)
+        except subprocess.TimeoutExpired:
+            return "FAILED", f"out of time; see {log.name}"
+        finally:
+            with contextlib.suppress(ProcessLookupError):  # compilers and other children too
+                os.killpg(process.pid, signal.SIGKILL)
+    if status != 0:
+        return "FAILED", f"exit status {status}; see {log.name}"
+    met, text = stage.judge(log.read_text())
+    return "ok" if met else "MISSED", text
+
+
+def main() -> None:
+    argparse.ArgumentParser(description=__doc__.splitlines()[0]).parse_args()
+    deadline = time.monotonic() + BUDGET_SECONDS
+    import torch
+
+    if not torch.cuda.is_available():
+        sys.exit("torch sees no GPU. Without one, run tools/sanitize.py and tools/check_spills.py.")
+    major, minor = torch.cuda.get_device_capability()
+    settings = {"OGL_CUDA": "1", "TORCH_CUDA_ARCH_LIST": f"{major}.{minor}"}
+    environment = os.environ | settings | {"PYTHONPATH": str(ROOT)}
+    shutil.rmtree(LOGS, ignore_errors=True)
+    LOGS.mkdir(parents=True)
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}; logs are in {LOGS}\n")
+    print("| Stage | Status | Seconds | Result |\n|---|---|---|---|")
+    statuses = []
+    for stage in stages(f"{major}{minor}"):
+        began = time.monotonic()
+        status, text = run(stage, min(stage.seconds, deadline - began), environment)
+        print(f"| {stage.name} | {status} | {time.monotonic() - began:.0f} | {text} |", flush=True)
+        statuses.append(status)
+        if statuses[0] != "ok":  # nothing else can run without the build
+            break
+    sys.exit(any(status != "ok" for status in statuses))
+
+
+if __name__ == "__main__":
+    main()
