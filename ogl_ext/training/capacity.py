@@ -1,11 +1,10 @@
-"""How much of an untrained network's size is fed with independent inputs."""
-
-import math
+"""How much of an untrained network's size is fed with independent, stable inputs."""
 
 import torch
 from torch import Tensor, nn
 
 _TINY = 1e-12
+_NUDGE = 0.01
 
 
 def independent_share(maps: Tensor) -> Tensor:
@@ -22,24 +21,35 @@ def independent_share(maps: Tensor) -> Tensor:
     return (trace.square() / gram.square().sum((1, 2)).clamp(min=_TINY)).mean() / rows.shape[1]
 
 
-def capacity(network: nn.Module, images: Tensor) -> float:
-    """The sum over convolutions of √(multiply-adds) times the independent share of their input.
+def amplification(maps: Tensor, nudged: Tensor) -> Tensor:
+    """The maps' relative change over that of the images, and at least 1."""
+    spread = (maps - maps.mean((0, 2, 3), keepdim=True)).norm().clamp(min=_TINY)
+    return ((nudged - maps).norm() / spread / _NUDGE).clamp(min=1)
 
-    Counting parameters credits a layer whose input has been blurred to a few directions. The root
-    keeps one large layer from outweighing several small ones. Batch norm uses `images`' own
-    statistics, and updates its running ones.
+
+def capacity(network: nn.Module, images: Tensor) -> float:
+    """The sum over convolutions of independent share × √(multiply-adds / amplification).
+
+    Counting parameters also credits a layer whose input is blurred to a few directions, or so
+    chaotic that it is hard to train. The root keeps one large layer from outweighing several small
+    ones. The network's batch-norm statistics and modes are changed.
     """
     terms = []
 
     def measure(layer: nn.Conv2d, inputs: tuple[Tensor], output: Tensor) -> None:
         madds = layer.weight.numel() * output.shape[-2] * output.shape[-1]
-        terms.append(math.sqrt(madds) * independent_share(inputs[0]))
+        if len(inputs[0]) % 2 == 0:  # otherwise it is not applied to the batch
+            maps, nudged = inputs[0].chunk(2)
+            terms.append(independent_share(maps) * (madds / amplification(maps, nudged)).sqrt())
 
+    for layer in network.modules():
+        # Batch norm needs these images' statistics, but dropout would drown the nudge.
+        layer.training = isinstance(layer, nn.modules.batchnorm._BatchNorm)
     layers = [layer for layer in network.modules() if isinstance(layer, nn.Conv2d)]
     hooks = [layer.register_forward_hook(measure) for layer in layers]
     try:
         with torch.no_grad():
-            network.train()(images)
+            network(torch.cat([images, images + _NUDGE * images.roll(1, 0)]))
     finally:
         for hook in hooks:
             hook.remove()

@@ -21,7 +21,7 @@ _QUICK_SIZES = {
 _SUPERNET_BUDGET = 1000e9, 30
 _RETRAIN_BUDGET = 3500e9, 60
 _LEAST_STEPS = 200
-_TRIAL_STEPS, _MOST_TRIALS = 100, 24
+_TRIAL_STEPS, _MOST_TRIALS = 100, 16
 
 
 def quick(space: Space, task: Task, images: int, chosen: Settings) -> dict[str, Any]:

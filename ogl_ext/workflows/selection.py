@@ -14,7 +14,7 @@ from ogl_ext.workflows.session import Session
 from ogl_ext.workflows.trials import run_trials
 
 # The share of the finalists that their trials leave in the running.
-_FAST_SHARE = 1 / 6
+_FAST_SHARE = 1 / 4
 
 
 def select(session: Session, supernet: Network) -> list[dict[str, Any]]:

@@ -83,7 +83,7 @@ class Settings:
     )
     finalists: int = _setting("selection", 5, "best candidates, which get a second round", low=1)
     trial_steps: int = _setting("selection", 100, "steps of a finalist's trial; 0 for none", low=0)
-    trial_batch_size: int = _setting("selection", 16, "images a step in a trial", low=2)
+    trial_batch_size: int = _setting("selection", 32, "images a step in a trial", low=2)
     screen_images: int = _setting("selection", 640, "validation images for all candidates", low=1)
     final_images: int | None = _setting(
         "selection", None, "validation images for the finalists (default: all)", low=1

@@ -6,6 +6,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.linalg import hadamard
 from torch import nn
 
 from ogl_ext import run_search
@@ -37,14 +38,22 @@ def test_the_independent_share_is_the_participation_ratio(channels, side, seed):
 
 def test_capacity_counts_only_what_the_input_can_use():
     network = nn.Conv2d(4, 9, 1)
-    independent = torch.tensor([[1, -1], [1, 1.0]])
-    independent = torch.kron(torch.kron(independent, independent), independent)[[0, 1, 2, 4]]
-    independent = independent.view(1, 4, 2, 4)
+    independent = torch.tensor(hadamard(8)[1:5]).float().view(1, 4, 2, 4)
     whole = math.sqrt(4 * 9 * 8)
-    assert capacity(network, independent) == pytest.approx(whole)
-    assert capacity(network, independent[:, [0] * 4]) == pytest.approx(whole / 4)
+    assert capacity(network, independent) == pytest.approx(whole, rel=1e-4)
+    assert capacity(network, independent[:, [0] * 4]) == pytest.approx(whole / 4, rel=1e-4)
     assert capacity(network, torch.ones(1, 4, 2, 4)) == 0
     assert not network._forward_hooks
+    dropping = nn.Sequential(nn.Dropout(), network)
+    assert capacity(dropping, independent) == pytest.approx(whole, rel=1e-4)
+
+    class NinthPower(nn.Module):
+        def forward(self, x):
+            return x**9
+
+    gain = (1.01**9 - 1) / 0.01
+    chaotic = nn.Sequential(NinthPower(), network)
+    assert capacity(chaotic, independent) == pytest.approx(whole / math.sqrt(gain), rel=1e-4)
 
 
 def test_blurring_lowers_the_capacity_of_a_cell_of_equal_size():
@@ -55,7 +64,7 @@ def test_blurring_lowers_the_capacity_of_a_cell_of_equal_size():
         network = space.network(cell, Task(10, 3, 16, 16), Size(2, 8))
         return capacity(network, torch.randn(4, 3, 16, 16))
 
-    assert measure("avg_pool_3x3") < 0.8 * measure("skip_connect")
+    assert measure("avg_pool_3x3") < 0.9 * measure("skip_connect")
 
 
 def test_capacity_has_four_votes_and_a_broken_candidate_none():
@@ -73,7 +82,7 @@ def test_capacity_has_four_votes_and_a_broken_candidate_none():
 
 
 def test_trials_rule_out_slow_learners_and_keep_the_order():
-    losses = dict.fromkeys(range(12), 2.0) | {0: math.inf, 3: 1.5, 7: 1.0}
+    losses = dict.fromkeys(range(8), 2.0) | {0: math.inf, 3: 1.5, 7: 1.0}
     assert fast_learners(losses) == [3, 7]
 
 
@@ -133,3 +142,33 @@ def test_oversampling_keeps_the_largest_draws(finished_search):
         return sorted(cost.madds for cost in costs)
 
     assert madds(draw(candidates=4, oversample=3)) == madds(draw(candidates=12, oversample=1))[-4:]
+
+
+FIXED_SIZE_SPACE = """
+from torch import nn
+from ogl_ext.spaces import Choice
+
+def build(task, size):
+    options = {f"k{k}": nn.Conv2d(1, 2, k, padding=k // 2) for k in (1, 3)}
+    head = nn.Linear(2 * task.height * task.width, task.classes)
+    return nn.Sequential(nn.Conv2d(task.channels, 1, 1), Choice("k", options), nn.Flatten(), head)
+"""
+
+
+@pytest.mark.parametrize(("space", "side"), [("darts", 14), ("fixed_size:build", 28)])
+def test_trials_halve_the_images_if_the_network_takes_them(
+    space, side, tiny_search, write_stripes, tmp_path, monkeypatch
+):
+    (tmp_path / "fixed_size.py").write_text(FIXED_SIZE_SPACE)
+    monkeypatch.syspath_prepend(tmp_path)
+    run, sides = Trainer.run, []
+
+    def record(trainer):
+        sides.append(trainer.feed.train(0)[0].shape[-1])
+        return run(trainer)
+
+    monkeypatch.setattr(Trainer, "run", record)
+    data = write_stripes(tmp_path / "large.npz", count=30, side=28)
+    given = tiny_search | {"data": data, "space": space, "steps": 1, "retrain": False}
+    run_search(out=tmp_path / "run", **given)
+    assert sides == [28, side, side]
