@@ -93,10 +93,10 @@ def _run(launched: Launch, scope: Scope, design: Design) -> None:
         size, task = job.supernet_size, job.task
         plan = {
             "Data": f"{job.data.name}, at {task.height}×{task.width}",
-            "Supernet": f"{job.settings.space}, {size.cells} cells, {size.channels} channels",
+            "Supernet": f"{job.settings.space}, --cells {size.cells} --channels {size.channels}",
             "Stages": f"{design.stages}, each {steps:,} steps of {job.settings.batch_size} images",
             "Methods": ", ".join(names),
-            "Seeds": f"{seeds[0]} to {seeds[-1]}",
+            "Seeds": f"{seeds[0]} to {seeds[-1]}" if len(seeds) > 1 else str(seeds[0]),
             "Folder": str(folder.path),
         }
         display.table("Plan", plan)
