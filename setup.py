@@ -85,7 +85,7 @@ def configure(tree: Path) -> None:
     # CMake caches tool paths, and pip deletes its tools after each build. Keep the cache, and
     # with it the objects, only while everything that went into it is the same.
     stamp = tree / "options.txt"
-    settings = repr([ROOT, options, os.environ.get("CXX"), os.environ.get("CXXFLAGS")])
+    settings = repr([ROOT, options, *map(os.environ.get, ("CXX", "CXXFLAGS", "NVCC_CCBIN"))])
     if not stamp.exists() or stamp.read_text() != settings:
         stamp.unlink(missing_ok=True)
         options.append("--fresh")

@@ -29,7 +29,11 @@ class Limits(NamedTuple):
         """Read a buffer far larger than the caches, and multiply and add at the peak rate."""
 
         def best(call: Callable[[], object]) -> float:
-            return min(seconds(call, device) for _ in range(10))
+            # Long enough for new threads to have spread over the cores.
+            deadline, times = time.monotonic() + 1.5, []
+            while time.monotonic() < deadline:
+                times.append(seconds(call, device))
+            return min(times)
 
         buffer = large_zeros(2**26 if device == "cpu" else 2**28, torch.device(device)).fill_(1)
         if device == "cpu":
@@ -40,8 +44,8 @@ class Limits(NamedTuple):
             rate = 2 * 4096**3 / best(lambda: matrix @ matrix)
         return cls(buffer.nbytes / reading, rate)
 
-    def floor(self, floats_moved: float, flops: float) -> float:
-        return max(4 * floats_moved / self.bytes_per_second, flops / self.flops_per_second)
+    def floor(self, floats_read: float, flops: float) -> float:
+        return max(4 * floats_read / self.bytes_per_second, flops / self.flops_per_second)
 
     def __str__(self) -> str:
         return f"{self.bytes_per_second / 1e9:.0f} GB/s, {self.flops_per_second / 1e9:.0f} GFLOP/s"

@@ -25,8 +25,8 @@ from ogl_ext import OrthogonalSGD
 from ogl_ext.kernels.bases import SlotShape
 
 SETTINGS: dict[str, Any] = {"lr": 0.025, "momentum": 0.9, "weight_decay": 3e-4}
-# Per weight and direction: floats moved to or from memory, and arithmetic operations.
-COSTS = {"project": (1, 4), "update": (2, 6), "project + update": (2, 10), "step": (2, 10)}
+# Arithmetic operations per entry of a basis.
+FLOPS = {"project": 4, "update": 6, "project + update": 10, "step": 10}
 COLUMNS = (
     "Workload",
     "Rank",
@@ -38,7 +38,6 @@ COLUMNS = (
     "Speed-up",
     "/ floor",
 )
-SGD_FLOATS = 5  # the gradient is read; the weight and the momentum are read and written
 
 
 def full_basis(size: int, count: int, device: str) -> tuple[Tensor, Tensor]:
@@ -117,18 +116,18 @@ def measure(
     check_agreement(list(contenders.values()), load, device, steps=1 if rank < 16 else 2)
     weights = fmean(sum(shapes[i].size for i in active) for active in load.active)
     entries = fmean(sum(shapes[i].size * shapes[i].limit for i in a) for a in load.active)
-    for operation, (floats, flops) in COSTS.items():
+    for operation, flops in FLOPS.items():
         times: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
         for _ in range(rounds):
             gradients = [fresh_gradients(load, active, device) for active in load.active]
             for name, contender in contenders.items():
                 for index, fresh in enumerate(gradients):
                     times[name][index].append(seconds(contender.prepared(operation, fresh), device))
-        moved = floats * entries
-        if operation == "step":
-            moved += SGD_FLOATS * (weights + sum(shape.numel() for shape in load.plain))
+        read = entries
+        if operation == "step":  # also gradients, weights and momenta
+            read += 3 * (weights + sum(shape.numel() for shape in load.plain))
         best = {name: fmean(map(min, each.values())) for name, each in times.items()}
-        yield {"operation": operation, "floor": limits.floor(moved, flops * entries)} | best
+        yield {"operation": operation, "floor": limits.floor(read, flops * entries)} | best
 
 
 def main() -> None:

@@ -46,7 +46,11 @@ class BatchedSpace:
         for slot, (rows, _) in enumerate(start):
             by_size[rows.shape[1]].append(slot)
         self._batches = [
-            (slots, *(torch.stack([start[slot][part] for slot in slots]) for part in (0, 1)))
+            (
+                slots,
+                torch.stack([start[s][0] for s in slots]),
+                torch.stack([start[s][1] for s in slots]),
+            )
             for slots in by_size.values()
         ]
 
