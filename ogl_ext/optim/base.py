@@ -38,7 +38,7 @@ class ProtectingSGD(Optimizer):
         super().add_param_group(param_group)
         self._planned_for = None
 
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:  # type: ignore[override]
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update every parameter that has a gradient; the others, and their state, do not move.
 
         Two optional attributes, as set by `torch.amp.GradScaler`, are read on the device:
