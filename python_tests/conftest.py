@@ -1,3 +1,10 @@
+import os
+
+# Parallel workers already fill the cores, and OpenMP threads that spin would starve each other.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
 import pytest
 import torch
 from hypothesis import settings
