@@ -92,6 +92,8 @@ def plot_sweep(path: Path, sweep: Sequence[Record], metrics: Sequence[Sequence[R
     cost.set(title="Drawn, running mean", xlabel="Controller updates", ylabel=_MADDS)
     chosen.set(title="Chosen", xlabel=_MADDS)
     chosen.margins(0.2)
+    for panel in (accuracy, cost):
+        panel.locator_params(axis="x", integer=True)
     for panel in (accuracy, chosen):
         panel.set_ylabel("Accuracy in the supernet, %")
     figure.legend(*cost.get_legend_handles_labels(), loc="outside lower center", ncols=6)
