@@ -96,7 +96,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     for name in ("--images", "--truth", "--out"):
         parser.add_argument(name, type=Path, required=True)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[11, 12, 13])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[12, 13, 14])
     parser.add_argument("--methods", nargs="*", default=["none"], help="beside the default one")
     arguments = parser.parse_args()
     truth = read_truth(arguments.truth, "accuracy", SPACE)

@@ -28,11 +28,11 @@ def amplification(maps: Tensor, nudged: Tensor) -> Tensor:
 
 
 def capacity(network: nn.Module, images: Tensor) -> float:
-    """The sum over convolutions of independent share × √(multiply-adds / amplification).
+    """The sum over convolutions of independent share × √multiply-adds / ∛amplification.
 
     Counting parameters also credits a layer whose input is blurred to a few directions, or so
-    chaotic that it is hard to train. The root keeps one large layer from outweighing several small
-    ones. The network's batch-norm statistics and modes are changed.
+    chaotic that it is hard to train. The square root keeps one large layer from outweighing several
+    small ones. The network's batch-norm statistics and modes are changed.
     """
     terms = []
 
@@ -40,7 +40,8 @@ def capacity(network: nn.Module, images: Tensor) -> float:
         madds = layer.weight.numel() * output.shape[-2] * output.shape[-1]
         if len(inputs[0]) % 2 == 0:  # otherwise it is not applied to the batch
             maps, nudged = inputs[0].chunk(2)
-            terms.append(independent_share(maps) * (madds / amplification(maps, nudged)).sqrt())
+            stability = amplification(maps, nudged) ** (-1 / 3)
+            terms.append(independent_share(maps) * stability * madds**0.5)
 
     for layer in network.modules():
         # Batch norm needs these images' statistics, but dropout would drown the nudge.

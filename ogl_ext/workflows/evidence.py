@@ -12,7 +12,7 @@ from ogl_ext.workflows.job import Job
 
 _CAPACITY_IMAGES = 4
 # A briefly trained supernet can be mere noise, and must not then spoil the order.
-_CAPACITY_VOTES = 4
+_CAPACITY_VOTES = 6
 _TIE_BREAK = 1e-6
 
 

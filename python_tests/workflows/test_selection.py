@@ -53,7 +53,7 @@ def test_capacity_counts_only_what_the_input_can_use():
 
     gain = (1.01**9 - 1) / 0.01
     chaotic = nn.Sequential(NinthPower(), network)
-    assert capacity(chaotic, independent) == pytest.approx(whole / math.sqrt(gain), rel=1e-4)
+    assert capacity(chaotic, independent) == pytest.approx(whole / math.cbrt(gain), rel=1e-4)
 
 
 def test_blurring_lowers_the_capacity_of_a_cell_of_equal_size():
@@ -67,7 +67,7 @@ def test_blurring_lowers_the_capacity_of_a_cell_of_equal_size():
     assert measure("avg_pool_3x3") < 0.9 * measure("skip_connect")
 
 
-def test_capacity_has_four_votes_and_a_broken_candidate_none():
+def test_capacity_has_six_votes_and_a_broken_candidate_none():
     pool = [
         Evidence(0.9, 0.1, 10),
         Evidence(0.1, 2.0, 30),
@@ -75,7 +75,7 @@ def test_capacity_has_four_votes_and_a_broken_candidate_none():
         Evidence(0.5, 1.0, 20),
     ]
     assert selection_scores("combined", pool) == pytest.approx(
-        [7 / 15, 13 / 15, -math.inf, 10 / 15]
+        [9 / 21, 19 / 21, -math.inf, 14 / 21]
     )
     assert np.argsort(selection_scores("supernet", pool)).tolist() == [2, 1, 3, 0]
     assert selection_scores("combined", pool[2:3]) == [-math.inf]
