@@ -14,14 +14,16 @@ def plot_ranking(
     path: Path, truth: Sequence[float], panels: Mapping[str, tuple[Sequence[float], Estimate]]
 ) -> None:
     """One scatter plot of the truth for each named score, headed by its tau."""
-    from matplotlib.ticker import EngFormatter
+    from matplotlib.ticker import EngFormatter, PercentFormatter
 
     figure, axes = new_figure(len(panels), len(panels), share=True)
     for panel, (name, (scores, tau)) in zip(axes, panels.items(), strict=True):
         panel.scatter(scores, 100 * np.asarray(truth), s=14, alpha=0.6, linewidths=0)
         panel.set_title(f"tau-b {with_interval(tau, '{:.2f}')}, n = {len(truth):,}", fontsize=11)
         panel.set_xlabel(name)
-        if max(scores) >= 1000:
+        if name.endswith("accuracy"):
+            panel.xaxis.set_major_formatter(PercentFormatter(1))
+        elif max(scores) >= 1000:
             panel.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes[0].set_ylabel("Stand-alone accuracy, %")
     save_figure(path, figure)
