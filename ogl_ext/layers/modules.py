@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from ogl_ext.layers import function
 from ogl_ext.layers.graph import NO_TENSOR, Builder, Graph, Path, Unit, is_plain
+from ogl_ext.layers.workarounds import safe_input
 
 
 class Branch(NamedTuple):
@@ -95,10 +96,7 @@ class FactorizedReduce(nn.Module):
             output = _run_units(builder, (unit,)) if unit else None
             if output is not None:
                 return output
-        x = functional.relu(x)
-        if x.is_cpu and self.even.in_channels < 16:
-            # Torch 2.14's strided 1×1 backward corrupts the heap on narrow channels-last input.
-            x = x.contiguous()
+        x = safe_input(self.even, functional.relu(x))
         # The padding keeps both halves the same size on odd maps.
         shifted = functional.pad(x, (0, 1, 0, 1))[:, :, 1:, 1:]
         return self.norm(torch.cat([self.even(x), self.odd(shifted)], dim=1))

@@ -6,6 +6,7 @@ from typing import Any, cast
 from torch import Tensor, nn
 
 from ogl_ext.errors import InputError
+from ogl_ext.layers.workarounds import guard_convolutions
 from ogl_ext.spaces.base import Decision
 from ogl_ext.spaces.network import DropPath, Network, Outputs
 
@@ -56,6 +57,7 @@ class ChoiceNetwork(Network):
     ) -> None:
         super().__init__(architecture)
         self.model = model
+        guard_convolutions(model)
         self._choices = [(choice, decisions.index(choice.decision)) for choice in choices_in(model)]
         if architecture is not None:
             for choice, decision in self._choices:

@@ -124,3 +124,23 @@ def test_a_whole_search(space, tiny_search, capsys, sampler, method):
     assert main(["describe", "run"]) == 2
     assert main(["describe", "run", "--space", space.name, "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["params"] == result["params"]
+
+
+def test_a_narrow_strided_shortcut_never_gets_channels_last_input():
+    def factory(task, size):
+        options = {f"k{k}": nn.Conv2d(4, task.classes, k, 2, k // 2) for k in (1, 3)}
+        return nn.Sequential(
+            nn.Conv2d(task.channels, 4, 3),
+            Choice("k", options),
+            nn.AdaptiveAvgPool2d(1),
+            nn.Flatten(),
+        )
+
+    network = ChoiceSpace("shortcut", factory).supernet(Task(2, 3, 10, 10), SIZE)
+    layouts = []
+    for option in network.candidates():
+        option.register_forward_hook(lambda _, x, __: layouts.append(x[0].is_contiguous()))
+    images = torch.randn(8, 3, 10, 10).contiguous(memory_format=torch.channels_last)
+    for option in (0, 1):
+        network(images, (option,)).sum().backward()
+    assert layouts == [True, False]
