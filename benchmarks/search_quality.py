@@ -34,8 +34,8 @@ def search(arguments: argparse.Namespace, name: str, **settings: Any) -> Path:
     run, began = arguments.out / name, time.process_time()
     if not (run / "result.json").exists():
         run.mkdir(parents=True, exist_ok=True)
-        common = {"space": "nb201", "retrain": False, "quiet": True}
-        run_search(arguments.images, out=run, resume=True, **common, **settings)
+        settings |= {"space": "nb201", "retrain": False, "quiet": True}
+        run_search(arguments.images, out=run, resume=True, **settings)
         print(f"{name}: {time.process_time() - began:.0f} s of processor time", flush=True)
     return run
 

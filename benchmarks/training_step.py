@@ -73,7 +73,7 @@ StepFunction = Callable[[Architecture], object]
 
 
 def stock_step(workload: Workload, layout: torch.memory_format) -> StepFunction:
-    network = workload.network().to(memory_format=layout)  # type: ignore[call-overload]
+    network = workload.network().to(memory_format=layout)
     set_backend(network, "torch")
     optimizer = torch.optim.SGD(network.parameters(), 0.025, momentum=0.9, weight_decay=3e-4)
     images = torch.randn(workload.batch, 3, 32, 32).contiguous(memory_format=layout)

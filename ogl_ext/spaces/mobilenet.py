@@ -67,7 +67,7 @@ class MobileNetSpace(Space[Stages]):
 
     def cost(self, architecture: Stages, task: Task, size: Size) -> Cost:
         stages = zip(sites(task, size.channels), architecture, strict=True)
-        layers = (cost for places, blocks in stages for cost in map(layer_cost, places, blocks))
+        layers = (layer_cost(*pair) for stage in stages for pair in zip(*stage, strict=False))
         return total([skeleton_cost(task, size.channels), *layers])
 
     def encode(self, architecture: Stages) -> tuple[int, ...]:
