@@ -19,7 +19,7 @@ _QUICK_SIZES = {
 }
 # Each phase ends at the first of these: forward multiply-adds in all, and epochs.
 _SUPERNET_BUDGET = 1000e9, 30
-_RETRAIN_BUDGET = 3500e9, 60
+_RETRAIN_BUDGET = 3500e9, 40
 _LEAST_STEPS = 200
 _TRIAL_STEPS, _MOST_TRIALS = 100, 16
 

@@ -51,7 +51,9 @@ def _search_rows(job: Job, trainer: Trainer) -> dict[str, str]:
     memory = format_bytes(trainer.method.memory_bytes())
     method = f"{settings.sampler} sampler, method {settings.method}"
     if settings.method == "ogl":
-        method += f", rank {settings.rank}; basis memory {memory}, fixed"
+        method += f", rank {settings.rank}"
+    if settings.method in ("ogl", "ogl-filter"):
+        method += f"; basis memory {memory}, fixed"
     elif settings.method != "none":
         method += f"; its memory is {memory}, fixed"
     limits = "".join(

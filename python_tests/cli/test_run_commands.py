@@ -42,7 +42,7 @@ def test_a_config_repeats_its_run(finished_search, tmp_path):
     [
         ("--method sgd", "--method 'sgd'"),
         ("--sampler best", "--sampler 'best'"),
-        ("--method-options alpha=1", "no option 'alpha'"),
+        ("--method-options gamma=1", "no option 'gamma'"),
         ("--space nasnet", "--space 'nasnet'"),
         ("--data absent.npz", "absent.npz"),
         ("--device tpu", "--device 'tpu'"),

@@ -133,7 +133,9 @@ def test_retraining_is_resumed_and_cached(run, monkeypatch, capsys):
     assert {row["architecture"]: float(row["truth"]) for row in rows} == {
         one["architecture"]: one["test_accuracy"] for one in results
     }
-    assert rank(run, "--architectures", 2)[0] == rows[:2]
+    # The selection score is a rank within the sample, so it alone depends on the others.
+    fewer = rank(run, "--architectures", 2)[0]
+    assert [row | {"selection": 0} for row in fewer] == [row | {"selection": 0} for row in rows[:2]]
     assert len(taken) == 18
     rank(run, "--architectures", 2, "--retrain-epochs", 1)
     assert taken[18:] == [*range(max(taken[18:]) + 1)] * 2
