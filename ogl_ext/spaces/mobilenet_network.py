@@ -1,6 +1,6 @@
 """The networks of the `mobilenet` space: five stages of inverted residual blocks."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from typing import NamedTuple, cast
 
@@ -47,7 +47,7 @@ class Site(NamedTuple):
     outputs: int
     shape: Shape
     stride: int
-    activation: type[nn.Module]
+    activation: Callable[[], nn.Module]
     excite: bool
     residual: bool
 
