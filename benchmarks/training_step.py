@@ -10,7 +10,6 @@ The stock variants get a ready batch and use `torch.optim.SGD`, with no clipping
 import argparse
 import multiprocessing
 import resource
-import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -19,6 +18,7 @@ from statistics import mean
 from typing import NamedTuple
 
 import torch
+from machine import seconds
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.profiler import profile, record_function
@@ -121,15 +121,9 @@ def step_function(workload: Workload, variant: str) -> StepFunction:
     return stock_step(workload, layout)
 
 
-def seconds(function: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    function()
-    return time.perf_counter() - start
-
-
 def time_step(workload: Workload, variant: str, path: Architecture) -> float:
     step = step_function(workload, variant)
-    return seconds(lambda: step(path))
+    return seconds(lambda: step(path), "cpu")
 
 
 def peak_megabytes() -> float:
@@ -180,8 +174,8 @@ def machine_rates() -> tuple[float, float]:
     """The best arithmetic operations and bytes read from memory a second."""
     rounds, block = 10**7, torch.ones(2**26)
     operations = native().multiply_add(rounds)
-    arithmetic = min(seconds(lambda: native().multiply_add(rounds)) for _ in range(5))
-    reading = min(seconds(lambda: native().read_floats(block)) for _ in range(5))
+    arithmetic = min(seconds(lambda: native().multiply_add(rounds), "cpu") for _ in range(5))
+    reading = min(seconds(lambda: native().read_floats(block), "cpu") for _ in range(5))
     return operations / arithmetic, block.nbytes / reading
 
 
