@@ -13,6 +13,7 @@ from ogl_ext.workflows import config, model_file
 from ogl_ext.workflows.display import Display
 from ogl_ext.workflows.job import Job
 from ogl_ext.workflows.session import Session
+from ogl_ext.workflows.settings import completed
 from ogl_ext.workflows.signals import Interrupted, StopRequest
 
 Result = dict[str, Any]
@@ -74,6 +75,6 @@ class Work:
 
 
 def _identity(described: Mapping[str, Any]) -> tuple[Any, ...]:
-    values = described.get("settings", {}) | described.get("options", {})
+    values = completed(described.get("settings", {})) | described.get("options", {})
     fixed = {name: value for name, value in values.items() if name not in _FREE}
     return fixed, described.get("data", {}).get("fingerprint"), described.get("architecture")

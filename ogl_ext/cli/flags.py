@@ -13,7 +13,7 @@ from ogl_ext.workflows.settings_file import read_settings
 _METAVARS = {int: "N", float: "X", str: "TEXT"}
 _TABLES: dict[str, Iterable[str]] = {"sampler": SAMPLERS, "method": METHODS}
 # The other defaults come from the preset.
-_FIXED_DEFAULTS = ("preset", "seed", "device", "backend", "space", "data", "sampler", "method")
+_FIXED_DEFAULTS = ("preset", "seed", "device", "backend", "space", "data", "method")
 
 
 def add_run_flags(parser: argparse.ArgumentParser) -> None:

@@ -4,11 +4,13 @@ from ogl_ext.samplers.base import Sampler
 from ogl_ext.samplers.fixed import FixedSampler
 from ogl_ext.samplers.gdas import GdasSampler
 from ogl_ext.samplers.step import Batch, Path, Step
+from ogl_ext.samplers.tournament import TournamentSampler
 from ogl_ext.samplers.uniform import RandomSampler
 
 # The values of `--sampler`.
 SAMPLERS: dict[str, type[Sampler]] = {
     "random": RandomSampler,
+    "tournament": TournamentSampler,
     "gdas": GdasSampler,
 }
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ogl_ext.samplers.step import Path, Step
-from ogl_ext.spaces import Architecture, Limits, Space
+from ogl_ext.spaces import Architecture, Limits, Size, Space, Task
 
 
 class Sampler(ABC):
@@ -19,6 +19,9 @@ class Sampler(ABC):
     def __init__(self, space: Space, device: torch.device) -> None:
         self.space = space
         self.device = device
+
+    def fit(self, task: Task, size: Size) -> None:  # noqa: B027
+        """Before the first step: the task and the size of the supernet that will be trained."""
 
     @abstractmethod
     def sample(self, step: Step) -> Path:

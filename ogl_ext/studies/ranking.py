@@ -17,6 +17,7 @@ from ogl_ext.studies.intervals import CONFIDENCE, Agreement, agreements
 from ogl_ext.studies.ranking_plot import plot_ranking
 from ogl_ext.studies.tables import print_columns, with_interval
 from ogl_ext.workflows.display import Display
+from ogl_ext.workflows.evidence import measure_capacity, selection_scores
 from ogl_ext.workflows.job import Job
 from ogl_ext.workflows.memory import naming_flags_when_out_of_memory
 from ogl_ext.workflows.presets import override
@@ -29,6 +30,8 @@ BASELINE = "params"
 TITLES = {
     "supernet": "Supernet accuracy",
     "selection": "Selection score",
+    "negative_loss": "Minus the supernet's loss",
+    "capacity": "Capacity",
     BASELINE: "Live parameters",
 }
 _LEAST, _FEW = 2, 30
@@ -79,10 +82,10 @@ def run_ranking(run: Path, sample: Sample, display: Display, given: Mapping[str,
         "best_truth": max(fractions),
     } | {name: _entry(name, found[name], scores[name], fractions) for name in scores}
 
-    names = map(job.space.to_text, truth)
-    rows = zip(names, truth.values(), scores["supernet"], scores["selection"], strict=True)
+    columns = {name: values for name, values in scores.items() if name != BASELINE}
+    rows = zip(map(job.space.to_text, truth), truth.values(), *columns.values(), strict=True)
     text = io.StringIO()
-    header = ("architecture", "truth", "supernet", "selection")
+    header = ("architecture", "truth", *columns)
     csv.writer(text, lineterminator="\n").writerows([header, *rows])
     write_bytes(run / "ranking.csv", text.getvalue().encode())
     write_json(run / "ranking.json", result)
@@ -95,14 +98,25 @@ def _run_scores(
     search: ReopenedSearch, architectures: Sequence[Architecture], display: Display
 ) -> dict[str, list[float]]:
     """The search's own scores. An architecture whose outputs are not finite ranks last."""
-    supernet = []
+    job, scored, evidence = search.job, [], []
     with display.progress("Scoring", len(architectures)) as advance:
         for architecture in architectures:
-            accuracy = search.supernet_score(architecture)
-            supernet.append(-math.inf if math.isnan(accuracy) else accuracy)
-            advance(len(supernet))
-    display.line("Computing selection scores")
-    return {"supernet": supernet, "selection": search.selection_scores(architectures)}
+            scored.append(search.scorer.score(architecture))
+            evidence += search.evidence([architecture])
+            advance(len(scored))
+    capacities = [each.capacity for each in evidence]
+    if job.settings.selection == "supernet":  # which did not measure it
+        capacities = [measure_capacity(job, architecture) for architecture in architectures]
+    columns = {
+        "supernet": [score.accuracy for score in scored],
+        "selection": selection_scores(job.settings.selection, evidence),
+        "negative_loss": [-score.loss for score in scored],
+        "capacity": capacities,
+    }
+    return {
+        name: [-math.inf if math.isnan(value) else value for value in values]
+        for name, values in columns.items()
+    }
 
 
 def _check(run: Path, sample: Sample, retraining: Mapping[str, Any]) -> None:

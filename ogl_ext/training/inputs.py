@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from ogl_ext.data import Augmentation, Data, Split, TrainingBatches, evaluation_batches
 from ogl_ext.samplers import Batch
@@ -25,10 +26,16 @@ class Feed(NamedTuple):
 
 
 class Inputs:
-    """Serves `data` on `device`, normalised by the mean and deviation of its training images."""
+    """Serves `data` on `device`, normalised by the mean and deviation of its training images.
 
-    def __init__(self, data: Data, device: torch.device, channels_last: bool = False) -> None:
+    With `halved`, each 2×2 pixels are averaged after augmentation.
+    """
+
+    def __init__(
+        self, data: Data, device: torch.device, channels_last: bool = False, halved: bool = False
+    ) -> None:
         self._data = data
+        self._halved = halved
         self._device = device
         self._mean, self._std = torch.tensor([data.mean, data.std], device=device)[..., None, None]
         # Batches arrive channels-last, which is the faster layout on a CPU.
@@ -73,10 +80,12 @@ class Inputs:
     def evaluation(self, split: Split, batch_size: int, part: slice) -> Iterator[Batch]:
         """Each image of `split[part]` once, unaugmented, in batches of at least `batch_size`."""
         split = split.subset(part)
-        pixels = self._data.height * self._data.width
+        pixels = self._data.height * self._data.width // (4 if self._halved else 1)
         batch_size = max(batch_size, min(_EVALUATION_IMAGES, _EVALUATION_PIXELS // pixels))
         return map(self._normalised, evaluation_batches(split, batch_size, self._device))
 
     def _normalised(self, batch: Batch) -> Batch:
         images = (batch[0] - self._mean) / self._std
+        if self._halved:
+            images = functional.avg_pool2d(images, 2)
         return images.contiguous() if self._contiguous else images, batch[1]

@@ -1,7 +1,7 @@
 """Which architectures may compete: the user's limits, and the rule against degenerate cells."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -15,10 +15,12 @@ from ogl_ext.samplers import Sampler
 from ogl_ext.spaces import Architecture, Limits, Space
 from ogl_ext.spaces.cell_space import CellSpace
 from ogl_ext.training import seeded, seeded_generator
+from ogl_ext.workflows.evolution import breed, brood_size, drawn_count
 from ogl_ext.workflows.job import Job
 
 # Takes a stand-alone network in eval mode and a batch of one image, both on the CPU.
 CostFunction = Callable[[nn.Module, Tensor], float]
+Entry = dict[str, Any]
 
 _LEAST_CONVOLUTION_SHARE = 1 / 3
 # A cost function may be slow. It is called this often for the first check, and at most this
@@ -90,10 +92,34 @@ class CandidatePool:
             # The calls to the cost function are spent, but `check` saw some that meet it.
             if not (known := list(filter(self._limits.allows, list(self.costs)))):
                 raise
-            return known[: self._job.settings.candidates]
+            return known[: drawn_count(self._job.settings)]
+
+    def entries(self, architectures: Iterable[Architecture], generation: int = 0) -> list[Entry]:
+        """The candidates as a checkpoint holds them."""
+        to_json = self._job.space.to_json
+        return [
+            {"architecture": to_json(each), "cost": self.costs.get(each), "generation": generation}
+            for each in architectures
+        ]
+
+    def next_generation(
+        self, listed: Sequence[Entry], ranked: Sequence[Architecture]
+    ) -> list[Entry]:
+        """Children of the first of `ranked`; none once enough are listed, or no more are found."""
+        space, settings = self._job.space, self._job.settings
+        if not (count := brood_size(settings, len(listed))):
+            return []
+        limits = self._limits
+        if not (settings.allow_degenerate or is_degenerate(space, ranked[0])):
+            limits = replace(limits, accept=self._is_sound)
+        generation = listed[-1]["generation"] + 1
+        generator = seeded_generator(settings.seed, "generation", generation)
+        known = (space.from_json(entry["architecture"]) for entry in listed)
+        children = breed(space, ranked, known, limits.allows, count, generator)
+        return self.entries(children, generation)
 
     def _draw(self, sampler: Sampler, limits: Limits) -> list[Architecture]:
-        job, count = self._job, self._job.settings.candidates
+        job, count = self._job, drawn_count(self._job.settings)
         generator = seeded_generator(job.settings.seed, "candidates")
         drawn = sampler.candidates(count * job.settings.oversample, limits, generator)
         madds = {

@@ -14,7 +14,7 @@ from ogl_ext.errors import InputError
 from ogl_ext.runs import read_json
 from ogl_ext.spaces import SPACES
 from ogl_ext.workflows.job import Job
-from ogl_ext.workflows.settings import flag, normalise
+from ogl_ext.workflows.settings import completed, flag, normalise
 
 FILE = "config.json"
 # These cannot change a result. The data may move, since its content is compared.
@@ -50,7 +50,7 @@ def read_config(run: Path) -> dict[str, Any]:
     if not all(isinstance(config.get(name), kind) for name, kind in parts.items()):
         raise InputError(f"{run / FILE} is not from a search or a retraining. Give such a run.")
     try:
-        return config | {"settings": normalise(config["settings"])}
+        return config | {"settings": completed(normalise(config["settings"]))}
     except InputError as error:
         raise InputError(f"{run / FILE}: {error}") from None
 

@@ -4,15 +4,18 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from scipy.stats import rankdata
+import numpy as np
+from scipy.stats import iqr, rankdata
 
 from ogl_ext.spaces import Architecture
 from ogl_ext.training import Score, Scorer, capacity, seeded
 from ogl_ext.workflows.job import Job
 
 _CAPACITY_IMAGES = 4
-# A briefly trained supernet can be mere noise, and must not then spoil the order.
 _CAPACITY_VOTES = 6
+# How far capacity's term spreads, relative to the loss's, and the cap on its exponent.
+_CAPACITY_SPREAD, _LARGEST_EXPONENT = 1.5, 1 / 3
+_LEAST_LOSS = 1e-12
 _TIE_BREAK = 1e-6
 
 
@@ -28,10 +31,15 @@ def gather(job: Job, scorer: Scorer, architecture: Architecture) -> Evidence:
     score = scorer.score(architecture)
     if job.settings.selection == "supernet":
         return Evidence(*score)
+    return Evidence(*score, measure_capacity(job, architecture))
+
+
+def measure_capacity(job: Job, architecture: Architecture) -> float:
+    """Of the untrained network that would be retrained, without its dead operations."""
     (images,) = job.inputs.calibration(job.search_splits[0], _CAPACITY_IMAGES, 1)
     with seeded(job.settings.seed, "capacity"):
         network = job.space.network(job.space.live(architecture), job.task, job.network_size)
-        return Evidence(*score, capacity(network.to(job.device), images))
+        return capacity(network.to(job.device), images)
 
 
 def supernet_order(score: Score | Evidence) -> float:
@@ -42,12 +50,31 @@ def supernet_order(score: Score | Evidence) -> float:
 
 
 def selection_scores(selection: str, pool: Sequence[Evidence]) -> list[float]:
-    """Higher is better. A combined score is a weighted mean of ranks within `pool`, up to 1."""
+    """Higher is better; -inf if not finite. Scores can be compared only within one `pool`."""
     if selection == "supernet":
         return list(map(supernet_order, pool))
-    usable = [math.isfinite(sum(each)) for each in pool]
-    kept = [each for each, finite in zip(pool, usable, strict=True) if finite]
-    votes = _CAPACITY_VOTES * rankdata([each.capacity for each in kept])
-    votes += rankdata([-each.loss for each in kept])
-    scores = iter((votes / (_CAPACITY_VOTES + 1) / max(len(kept), 1)).tolist())
-    return [next(scores) if finite else -math.inf for finite in usable]
+    usable = np.isfinite([sum(each) for each in pool])
+    scores = np.full(len(pool), -math.inf)
+    if usable.any():
+        _, losses, capacities = np.array(pool)[usable].T
+        scores[usable] = _SCORES[selection](losses, capacities)
+    return scores.tolist()
+
+
+def _corrected_loss(losses: np.ndarray, capacities: np.ndarray) -> np.ndarray:
+    """log(capacity^p / loss): large networks gain more from full training than a supernet shows.
+
+    Since p is capped, size cannot make up for a loss that is clearly worse.
+    """
+    fit, size = -np.log(losses.clip(min=_LEAST_LOSS)), np.log1p(capacities)
+    wanted = _CAPACITY_SPREAD * iqr(fit) / iqr(size) if iqr(fit) and iqr(size) else math.inf
+    return fit + min(wanted, _LARGEST_EXPONENT) * size
+
+
+def _mean_rank(losses: np.ndarray, capacities: np.ndarray) -> np.ndarray:
+    """Up to 1, and mostly capacity's: for a supernet that may be mere noise."""
+    votes = _CAPACITY_VOTES * rankdata(capacities) + rankdata(-losses)
+    return votes / (_CAPACITY_VOTES + 1) / len(votes)
+
+
+_SCORES = {"loss": _corrected_loss, "combined": _mean_rank}

@@ -1,6 +1,6 @@
 """A search or retraining with everything resolved: its settings, data, space and device."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.nn import functional
 
 from ogl_ext.data import Augmentation, Data, Preprocessing, Split, load_data
 from ogl_ext.data.readers import DataSource
@@ -16,6 +17,7 @@ from ogl_ext.errors import InputError
 from ogl_ext.kernels import resolve_backend
 from ogl_ext.layers import set_backend
 from ogl_ext.spaces import Architecture, Network, Size, Space, Task
+from ogl_ext.spaces.alignment import align_options
 from ogl_ext.training import Group, Inputs, Scorer, seeded
 from ogl_ext.workflows.display import Advance, Display
 from ogl_ext.workflows.presets import PRESETS, before_loading, override
@@ -60,19 +62,36 @@ class Job:
         return Inputs(self.data, self.device, self.settings.channels_last)
 
     @cached_property
+    def halved_inputs(self) -> Inputs:
+        return Inputs(self.data, self.device, self.settings.channels_last, halved=True)
+
+    @property
+    def supernet_inputs(self) -> Inputs:
+        return self.halved_inputs if self.settings.half_resolution else self.inputs
+
+    @cached_property
     def search_splits(self) -> tuple[Split, Split]:
         """The images that the supernet trains on, and those that architectures are scored on."""
         train, valid = self.data.train, self.data.valid
         return (train + valid).halves() if self.settings.half_split else (train, valid)
 
-    def augmentation(self, cutout: float = 0.0) -> Augmentation:
+    @property
+    def screen_images(self) -> int:
+        """Validation images for every candidate: never more than the finalists get."""
+        screen = self.settings.screen_images
+        return min(screen, self.settings.final_images or screen)
+
+    def augmentation(self, cutout: float = 0.0, shift: float | None = None) -> Augmentation:
         usual = self.data.augmentation()
-        shift = 0.0 if usual.resized_crop else self.settings.shift
+        shift = 0.0 if usual.resized_crop else self.settings.shift if shift is None else shift
         return replace(usual, shift=shift, cutout=cutout, fill=self.data.mean)
 
     def new_supernet(self) -> Network:
         with seeded(self.settings.seed, "supernet weights"):
-            return self._placed(self.space.supernet(self.task, self.supernet_size))
+            supernet = self.space.supernet(self.task, self.supernet_size)
+        if self.settings.align:
+            align_options(supernet)
+        return self._placed(supernet)
 
     def new_network(self, architecture: Architecture) -> Network:
         auxiliary = self.settings.auxiliary > 0
@@ -83,12 +102,26 @@ class Job:
     def scorer(self, supernet: Network, images: int | None) -> Scorer:
         """Scores on the first `images` validation images, or on all."""
         (train, valid), batch_size = self.search_splits, self.settings.batch_size
+        inputs = self.supernet_inputs
         return Scorer(
             supernet,
-            self.inputs.calibration(train, batch_size, self.settings.calibration_batches),
-            lambda start: self.inputs.evaluation(valid, batch_size, slice(start, images)),
+            inputs.calibration(train, batch_size, self.settings.calibration_batches),
+            lambda start: inputs.evaluation(valid, batch_size, slice(start, images)),
             self.task.classes,
         )
+
+    def takes_halved_images(self, architectures: Iterable[Architecture], size: Size) -> bool:
+        """A user's network may fix its input size."""
+        task = self.task
+        images = torch.zeros(2, task.channels, task.height, task.width, device=self.device)
+        try:
+            with torch.no_grad(), seeded(0):
+                for architecture in architectures:
+                    network = self._placed(self.space.network(architecture, task, size))
+                    network.eval()(functional.avg_pool2d(images, 2))
+        except (RuntimeError, ValueError, AssertionError):
+            return False
+        return True
 
     def _placed(self, network: Network) -> Network:
         set_backend(network, self.backend_request)

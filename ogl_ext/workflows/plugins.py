@@ -15,19 +15,28 @@ from ogl_ext.workflows.settings import parse_value
 T = TypeVar("T")
 
 
+def option_defaults(make: Callable[..., Any]) -> dict[str, Any]:
+    """The options of a sampler or method are its keyword-only arguments."""
+    parameters = inspect.signature(make).parameters.values()
+    return {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+
+
+def split_options(options: str) -> dict[str, str]:
+    """'name=value ...' as a dictionary of text."""
+    # A comma separates options only before a name, so that 0,3 stays one number.
+    parts = re.split(r",?\s+|;|,(?=[a-z])", re.sub(r"\s*=\s*", "=", options))
+    pairs = (part.partition("=") for part in parts if part)
+    return {key.replace("-", "_"): text for key, _, text in pairs}
+
+
 def configured(
     kind: str, table: Mapping[str, Callable[..., T]], name: str, options: str = ""
 ) -> Callable[..., T]:
     """The table's entry for `--KIND NAME`, with `--KIND-options` bound to it."""
     if name not in table:
         raise InputError(f"--{kind} {name!r} is unknown. Use one of: {', '.join(table)}.")
-    parameters = inspect.signature(table[name]).parameters.values()
-    defaults = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
-    values = {}
-    # A comma separates options only before a name, so that 0,3 stays one number.
-    for option in filter(None, re.split(r",?\s+|;|,(?=[a-z])", re.sub(r"\s*=\s*", "=", options))):
-        key, _, text = option.partition("=")
-        key = key.replace("-", "_")
+    defaults, values = option_defaults(table[name]), {}
+    for key, text in split_options(options).items():
         if key not in defaults:
             known = " ".join(f"{known}={value}" for known, value in defaults.items())
             remedy = f"Its options and their defaults: {known}" if known else "It has none."

@@ -4,8 +4,11 @@ from collections.abc import Mapping
 from statistics import mean
 from typing import Any
 
+from ogl_ext.methods.ogl_filter import OglFilter
 from ogl_ext.spaces import Size, Space, Task
+from ogl_ext.spaces.cell_space import CellSpace
 from ogl_ext.training import seeded_generator
+from ogl_ext.workflows.plugins import option_defaults, split_options
 from ogl_ext.workflows.settings import Settings
 
 IMAGENET_SIDE = 224
@@ -14,14 +17,20 @@ IMAGENET_SIDE = 224
 _QUICK_SIZES = {
     "darts": (Size(cells=5, channels=8), Size(cells=5, channels=16)),
     # Limits refer to the benchmark's own network, so that is the one to retrain.
-    "nb201": (Size(cells=1, channels=8), Size(cells=5, channels=16)),
+    "nb201": (Size(cells=2, channels=8), Size(cells=5, channels=16)),
     "mobilenet": (Size(cells=5, channels=4), Size(cells=5, channels=8)),
 }
 # Each phase ends at the first of these: forward multiply-adds in all, and epochs.
 _SUPERNET_BUDGET = 1000e9, 30
 _RETRAIN_BUDGET = 3500e9, 40
-_LEAST_STEPS = 200
-_TRIAL_STEPS, _MOST_TRIALS = 100, 16
+_LEAST_STEPS, _MOST_SUPERNET_STEPS = 200, 4000
+_TRIAL_STEPS, _MOST_TRIALS = 100, 20
+_LEAST_SIDE_TO_HALVE = 28
+
+
+def worth_halving(task: Task) -> bool:
+    """Whether enough of an image is left at half its size."""
+    return min(task.height, task.width) >= _LEAST_SIDE_TO_HALVE
 
 
 def quick(space: Space, task: Task, images: int, chosen: Settings) -> dict[str, Any]:
@@ -30,18 +39,28 @@ def quick(space: Space, task: Task, images: int, chosen: Settings) -> dict[str, 
     supernet, network = _QUICK_SIZES.get(space.name, published)
     batch_size = 64 if images >= 1000 else 32
 
-    def images_seen(size: Size, budget: tuple[float, int]) -> float:
+    def images_seen(size: Size, budget: tuple[float, int], share: float = 1) -> float:
         generator = seeded_generator(0, "typical cost")
         madds = mean(space.cost(space.sample(generator), task, size).madds for _ in range(16))
-        return max(min(budget[0] / max(madds, 1), budget[1] * images), _LEAST_STEPS * batch_size)
+        return max(
+            min(budget[0] / max(share * madds, 1), budget[1] * images), _LEAST_STEPS * batch_size
+        )
 
-    steps = round(images_seen(supernet, _SUPERNET_BUDGET) / batch_size)
+    # Other spaces fit their strides to the image, and would be left with maps of a pixel or two.
+    halved = chosen.half_resolution or (isinstance(space, CellSpace) and worth_halving(task))
+    supernet_images = images_seen(supernet, _SUPERNET_BUDGET, 1 / 4 if halved else 1)
+    steps = min(round(supernet_images / batch_size), _MOST_SUPERNET_STEPS)
     retrain_images = images_seen(network, _RETRAIN_BUDGET)
     # Regularisation pays only when the network sees each image many times.
     long = retrain_images >= 20 * images
     return {
-        "method": "ogl-filter",
+        "sampler": "tournament",
+        "method": "ogl",
+        "align": True,
+        "half_resolution": halved,
         "shift": 1 / 8 if long else 1 / 24,
+        # Changing paths are regularisation enough.
+        "supernet_shift": 1 / 24,
         "cells": supernet.cells,
         "channels": supernet.channels,
         "batch_size": batch_size,
@@ -50,11 +69,13 @@ def quick(space: Space, task: Task, images: int, chosen: Settings) -> dict[str, 
         "warmup": 0.05,
         "nesterov": True,
         "candidates": 200 if steps >= 1000 else 100,
-        "oversample": 3,
+        "selection": "loss",
+        # GDAS derives its own candidate.
+        "generations": 0 if chosen.sampler == "gdas" else 8,
         # The trials together take no more steps than the supernet.
         "finalists": min(steps // _TRIAL_STEPS, _MOST_TRIALS),
         "trial_steps": _TRIAL_STEPS,
-        "screen_images": 256,
+        "screen_images": 768,
         "final_images": 2500,
         "calibration_batches": 2,
         "retrain_cells": network.cells,
@@ -128,8 +149,13 @@ def before_loading(given: Mapping[str, Any]) -> Settings:
 def override(base: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """`base` with `given` on top, and with what follows from `given`."""
     values = {**base, **given}
-    if "rank" in given and "method" not in given and base.get("method") == "ogl-filter":
-        values["method"] = "ogl"  # the only method that has a rank
+    options = split_options(given.get("method_options", ""))
+    if "method" not in given and options.keys() & option_defaults(OglFilter).keys():
+        values["method"] = "ogl-filter"
+    if "oversample" in given and "generations" not in given:
+        values["generations"] = 0  # all candidates are then the largest of the draws
+    if "shift" in given and "supernet_shift" not in given:
+        values["supernet_shift"] = None
     if "batch_size" in given and "retrain_batch_size" not in given:
         values["retrain_batch_size"] = given["batch_size"]
     if given.get("steps") and "trial_steps" not in given and base.get("trial_steps"):

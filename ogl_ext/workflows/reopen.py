@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -30,10 +31,11 @@ class ReopenedSearch:
 
     def evidence(self, architectures: Iterable[Architecture]) -> list[Evidence]:
         """What the first round of selection measures, on the images that it used."""
-        settings = self.job.settings
-        images = min(settings.screen_images, settings.final_images or settings.screen_images)
-        scorer = self.job.scorer(self.supernet, images)
-        return [gather(self.job, scorer, architecture) for architecture in architectures]
+        return [gather(self.job, self._screen, architecture) for architecture in architectures]
+
+    @cached_property
+    def _screen(self) -> Scorer:
+        return self.job.scorer(self.supernet, self.job.screen_images)
 
     def selection_scores(self, architectures: Iterable[Architecture]) -> list[float]:
         """The scores that selection would give if these were its candidates."""

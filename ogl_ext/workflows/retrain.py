@@ -57,7 +57,9 @@ def run_retrain(
         print_plan(session.display, session.job, session.path, None)
         session.write_architecture(space.to_json(parsed))
         retrained = retrain(session, parsed)
-        return build_result(session.job, parsed, None, retrained, session.seconds)
+        return build_result(session.job, parsed, None, retrained, session.seconds) | {
+            "method": None
+        }
 
     with launch(replace(request, given=given), space) as launched:
         job = launched.job

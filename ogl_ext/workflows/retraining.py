@@ -9,7 +9,16 @@ from ogl_ext.data import Split
 from ogl_ext.methods import Method, MethodSetup
 from ogl_ext.samplers import FixedSampler
 from ogl_ext.spaces import Architecture
-from ogl_ext.training import DivergedError, Feed, Recipe, Tally, Trainer, derive_seed, evaluate
+from ogl_ext.training import (
+    DivergedError,
+    Feed,
+    Inputs,
+    Recipe,
+    Tally,
+    Trainer,
+    derive_seed,
+    evaluate,
+)
 from ogl_ext.workflows import model_file
 from ogl_ext.workflows.job import Job
 from ogl_ext.workflows.session import Session
@@ -19,9 +28,9 @@ _CURVE_POINTS, _CURVE_IMAGES = 10, 1000
 _RECALIBRATION_BATCHES = 16
 
 
-def retraining_schedule(job: Job) -> tuple[Feed, Recipe]:
+def retraining_schedule(job: Job, inputs: Inputs | None = None) -> tuple[Feed, Recipe]:
     settings, data = job.settings, job.data
-    feed = job.inputs.feed(
+    feed = (inputs or job.inputs).feed(
         data.train + data.valid if settings.retrain_on_valid else data.train,
         data.valid,
         settings.retrain_batch_size,
@@ -43,10 +52,12 @@ def retraining_schedule(job: Job) -> tuple[Feed, Recipe]:
     )
 
 
-def retraining_trainer(job: Job, architecture: Architecture) -> Trainer:
+def retraining_trainer(
+    job: Job, architecture: Architecture, inputs: Inputs | None = None
+) -> Trainer:
     """A trainer at its first step, with a new stand-alone network."""
     settings = job.settings
-    feed, recipe = retraining_schedule(job)
+    feed, recipe = retraining_schedule(job, inputs)
     setup = MethodSetup(
         weight_decay=settings.retrain_weight_decay,
         nesterov=settings.retrain_nesterov,

@@ -6,7 +6,7 @@ from typing import Any
 from ogl_ext.data.readers import DataSource
 from ogl_ext.errors import InputError
 from ogl_ext.methods import METHODS
-from ogl_ext.samplers import SAMPLERS, Sampler
+from ogl_ext.samplers import SAMPLERS
 from ogl_ext.training import Trainer, seeded_generator
 from ogl_ext.workflows.candidates import CandidatePool, CostFunction, is_degenerate
 from ogl_ext.workflows.job import PYTHON_OBJECT, Job
@@ -49,17 +49,22 @@ def run_search(
         job = launched.job
         pool = CandidatePool(job, cost_function)
         job.group.from_leader(pool.check)
-        _check_memory(job)
+        _check_sizes(job)
         # In a list, so that the search can drop it and free the supernet before retraining.
         trainers = [supernet_trainer(job)]
         return launched.execute(lambda session: _search(session, trainers, pool))
 
 
-def _check_memory(job: Job) -> None:
+def _check_sizes(job: Job) -> None:
     settings, typical = job.settings, job.space.sample(seeded_generator(0, "typical"))
     check_memory(job, typical, job.supernet_size, settings.batch_size)
     if settings.retrain:
         check_memory(job, typical, job.network_size, settings.retrain_batch_size)
+    if settings.half_resolution and not job.takes_halved_images([typical], job.supernet_size):
+        raise InputError(
+            f"--half-resolution: the network does not take half of {job.task.height}×"
+            f"{job.task.width} pixels. Give --no-half-resolution."
+        )
 
 
 def _search(session: Session, trainers: list[Trainer], pool: CandidatePool) -> Result:
@@ -90,18 +95,13 @@ def _train_and_select(session: Session, trainer: Trainer, pool: CandidatePool) -
         supernet = trainer.model
         session.write(lambda folder: save_supernet(folder.path, job, supernet))
         # A measured cost can differ between processes, so the leader alone draws.
-        state["candidates"] = job.group.from_leader(lambda: _draw(job, pool, trainer.sampler))
+        state["candidates"] = job.group.from_leader(
+            lambda: pool.entries(pool.draw(trainer.sampler))
+        )
         session.checkpoint()
-    candidates = select(session, supernet)
+    candidates = select(session, supernet, pool)
     state.clear()
     state["selected"] = next(entry for entry in candidates if entry["selected"])
     session.write_json("candidates.json", {"candidates": candidates})
     session.write_architecture(state["selected"]["architecture"])
     session.checkpoint()
-
-
-def _draw(job: Job, pool: CandidatePool, sampler: Sampler) -> list[dict[str, Any]]:
-    return [
-        {"architecture": job.space.to_json(architecture), "cost": pool.costs.get(architecture)}
-        for architecture in pool.draw(sampler)
-    ]

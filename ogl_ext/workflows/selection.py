@@ -1,4 +1,4 @@
-"""The second phase of a search: score all candidates, then choose among the best."""
+"""The second phase of a search: score candidates, breed more from the best, and choose one."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,6 +9,8 @@ import torch
 
 from ogl_ext.spaces import Architecture, Network
 from ogl_ext.training import DivergedError, Score
+from ogl_ext.workflows.candidates import CandidatePool
+from ogl_ext.workflows.display import Advance
 from ogl_ext.workflows.evidence import Evidence, gather, selection_scores, supernet_order
 from ogl_ext.workflows.session import Session
 from ogl_ext.workflows.trials import run_trials
@@ -17,41 +19,37 @@ from ogl_ext.workflows.trials import run_trials
 _FAST_SHARE = 1 / 4
 
 
-def select(session: Session, supernet: Network) -> list[dict[str, Any]]:
-    """Score the session's candidates, and describe each; exactly one is marked as selected."""
+def select(session: Session, supernet: Network, pool: CandidatePool) -> list[dict[str, Any]]:
+    """Describe each candidate; exactly one is marked as selected."""
     job, settings = session.job, session.job.settings
-    listed = session.state["candidates"]
-    candidates = [job.space.from_json(entry["architecture"]) for entry in listed]
-    available = len(job.search_splits[1])
-    final_images = min(settings.final_images or available, available)
-
-    screen = partial(gather, job, job.scorer(supernet, min(settings.screen_images, final_images)))
-    pool = [Evidence(*row) for row in _measure_all(session, "Candidates", screen, candidates, 3)]
-    scores = selection_scores(settings.selection, pool)
+    candidates, evidence = _evolve(session, supernet, pool)
+    scores = selection_scores(settings.selection, evidence)
     finalists = _best_first(dict(enumerate(scores)))[: settings.finalists]
 
     trials: dict[int, float] = {}
-    if settings.selection == "combined":
+    if settings.selection != "supernet":
         if settings.trial_steps and len(finalists) > 1:
             losses = run_trials(session, [candidates[index] for index in finalists])
             trials = dict(zip(finalists, losses, strict=True))
             finalists = fast_learners(trials)
         finalists = finalists[:1]
     best = [candidates[index] for index in finalists]
-    rows = _measure_all(session, "Finalists", job.scorer(supernet, final_images).score, best, 2)
+    measure, rows = job.scorer(supernet, settings.final_images).score, _rows(session, "Finalists")
+    with session.display.progress("Finalists", len(best), len(rows)) as advance:
+        _measure_rest(session, measure, best, rows, len(Score._fields), advance)
     final = {index: Score(*row) for index, row in zip(finalists, rows, strict=True)}
     winner = _best_first({index: supernet_order(score) for index, score in final.items()})[0]
     return [
         entry
         | job.space.cost(candidates[index], job.task, job.network_size)._asdict()
-        | pool[index]._asdict()
+        | evidence[index]._asdict()
         | {
             "score": scores[index],
             "trial_loss": trials.get(index),
             "final_accuracy": final[index].accuracy if index in final else None,
             "selected": index == winner,
         }
-        for index, entry in enumerate(listed)
+        for index, entry in enumerate(session.state["candidates"])
     ]
 
 
@@ -64,6 +62,28 @@ def fast_learners(losses: dict[int, float]) -> list[int]:
     return [index for index, loss in losses.items() if loss <= limit]
 
 
+def _evolve(
+    session: Session, supernet: Network, pool: CandidatePool
+) -> tuple[list[Architecture], list[Evidence]]:
+    """Measure the session's candidates, and add generations until there are enough."""
+    job, settings = session.job, session.job.settings
+    listed, rows = session.state["candidates"], _rows(session, "Candidates")
+    measure = partial(gather, job, job.scorer(supernet, job.screen_images))
+    total = settings.candidates if settings.generations else len(listed)
+    with session.display.progress("Candidates", total, len(rows)) as advance:
+        while True:
+            candidates = [job.space.from_json(entry["architecture"]) for entry in listed]
+            _measure_rest(session, measure, candidates, rows, len(Evidence._fields), advance)
+            evidence = [Evidence(*row) for row in rows]
+            order = _best_first(dict(enumerate(selection_scores(settings.selection, evidence))))
+            breed = partial(pool.next_generation, listed, [candidates[index] for index in order])
+            # A measured cost can differ between processes, so the leader alone breeds.
+            if not (children := job.group.from_leader(breed)):
+                advance(total)
+                return candidates, evidence
+            listed += children
+
+
 def _best_first(scores: dict[int, float]) -> list[int]:
     finite = [index for index, score in scores.items() if score > -math.inf]
     if not finite:
@@ -74,23 +94,26 @@ def _best_first(scores: dict[int, float]) -> list[int]:
     return sorted(finite, key=lambda index: -scores[index])
 
 
-def _measure_all(
+def _rows(session: Session, title: str) -> list[list[float]]:
+    """The measurements so far, which are part of every checkpoint."""
+    return session.state.setdefault("scores", {}).setdefault(title, [])
+
+
+def _measure_rest(
     session: Session,
-    title: str,
     measure: Callable[[Architecture], Sequence[float]],
     architectures: list[Architecture],
+    done: list[list[float]],
     width: int,
-) -> list[list[float]]:
-    """The processes take one architecture each in turn. Rows so far are in the checkpoint."""
+    advance: Advance,
+) -> None:
+    """Extend `done` to all the architectures. The processes take one each in turn."""
     group = session.job.group
-    done: list[list[float]] = session.state.setdefault("scores", {}).setdefault(title, [])
-    with session.display.progress(title, len(architectures), len(done)) as advance:
-        while turn := architectures[len(done) : len(done) + group.size]:
-            rows = torch.zeros(len(turn), width, dtype=torch.float64)
-            if group.rank < len(turn):
-                rows[group.rank] = rows.new_tensor(measure(turn[group.rank]))
-            group.sum_(rows)
-            done += rows.tolist()
-            advance(len(done))
-            session.checkpoint(due=False)
-    return done
+    while turn := architectures[len(done) : len(done) + group.size]:
+        rows = torch.zeros(len(turn), width, dtype=torch.float64)
+        if group.rank < len(turn):
+            rows[group.rank] = rows.new_tensor(measure(turn[group.rank]))
+        group.sum_(rows)
+        done += rows.tolist()
+        advance(len(done))
+        session.checkpoint(due=False)

@@ -30,7 +30,10 @@ def _setting(
 
 @dataclass(frozen=True)
 class Settings:
-    """Validated on construction. A preset replaces most of these defaults."""
+    """Validated on construction. A preset replaces most of these defaults.
+
+    A new setting's default must do what runs did before it existed: stored runs are given it.
+    """
 
     preset: str = _setting("run", "quick", "sizes and schedules", choices=("quick", "paper"))
     seed: int = _setting("run", 0, "seed of every random choice", low=0, high=2**32 - 1)
@@ -60,6 +63,11 @@ class Settings:
     )
     cells: int | None = _setting("supernet", None, "cells", low=1, high=1000)
     channels: int | None = _setting("supernet", None, "channels of the first cell", low=1)
+    align: bool = _setting("supernet", False, "start every option close to the identity")
+    half_resolution: bool = _setting("supernet", False, "train and score on half-size images")
+    supernet_shift: float | None = _setting(
+        "supernet", None, "--shift, for the supernet alone", low=0, high=0.5
+    )
     epochs: int = _setting("supernet", 1, "passes over the training images", low=1)
     steps: int | None = _setting("supernet", None, "exactly this many steps, not epochs", low=1)
     batch_size: int = _setting("supernet", 64, "images a step, over all processes", low=2)
@@ -74,10 +82,13 @@ class Settings:
     selection: str = _setting(
         "selection",
         "combined",
-        "choose by supernet loss, capacity and trials, or by supernet accuracy alone",
-        choices=("combined", "supernet"),
+        "choose by supernet loss, mostly by capacity, or by supernet accuracy alone",
+        choices=("loss", "combined", "supernet"),
     )
     candidates: int = _setting("selection", 100, "architectures scored", low=1, high=1e6)
+    generations: int = _setting(
+        "selection", 0, "rounds that breed candidates from the best; 0 only draws", low=0, high=1e6
+    )
     oversample: int = _setting(
         "selection", 1, "draw this many times as many, and keep the largest", low=1, high=100
     )
@@ -166,6 +177,11 @@ def normalise(given: Mapping[str, Any]) -> dict[str, Any]:
             raise InputError(f"There is no setting {key!r}. {remedy}")
         result[name] = convert(name, value)
     return result
+
+
+def completed(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """A run's stored settings, and the defaults of those that are newer than the run."""
+    return {name: item.default for name, item in FIELDS.items()} | dict(stored)
 
 
 def convert(name: str, value: Any) -> Any:

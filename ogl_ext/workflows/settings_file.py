@@ -6,7 +6,7 @@ from typing import Any
 
 from ogl_ext.errors import InputError
 from ogl_ext.runs import read_json, read_text
-from ogl_ext.workflows.settings import normalise
+from ogl_ext.workflows.settings import completed, normalise
 
 _LINE = re.compile(r"""["']?([\w-]+)["']?\s*[=:;\t]\s*(.*)""")
 _QUOTED = re.compile(r"""(["'])(.*?)\1\s*;*\s*(#.*)?""")
@@ -20,7 +20,10 @@ def read_settings(path: Path) -> dict[str, Any]:
         if stored is None:
             return normalise(_from_lines(text))
         stored.pop("format_version", None)
-        return normalise(stored["settings"] if isinstance(stored.get("settings"), dict) else stored)
+        if not isinstance(stored.get("settings"), dict):
+            return normalise(stored)
+        settings = normalise(stored["settings"])
+        return completed(settings) if "command" in stored else settings
     except InputError as error:
         raise InputError(f"--settings {path}: {error}") from None
 

@@ -10,6 +10,7 @@ import torch
 from ogl_ext.spaces import Architecture, Size
 from ogl_ext.training import Recipe, Trainer
 from ogl_ext.workflows.display import Display, format_bytes, format_duration
+from ogl_ext.workflows.evolution import drawn_count
 from ogl_ext.workflows.job import Job
 from ogl_ext.workflows.retraining import retraining_schedule
 from ogl_ext.workflows.settings import flag
@@ -62,12 +63,18 @@ def _search_rows(job: Job, trainer: Trainer) -> dict[str, str]:
         if (value := getattr(settings, name)) is not None
     )
     trials = ""
-    if settings.selection == "combined" and settings.trial_steps:
+    if settings.selection != "supernet" and settings.trial_steps:
         trials = f"; {settings.trial_steps}-step trials for the best {settings.finalists}"
+    supernet = _schedule(job.supernet_size, trainer.recipe, trainer.feed.batch_size)
+    if settings.half_resolution:
+        supernet += f", on images halved to {job.task.height // 2}×{job.task.width // 2}"
+    candidates = _count(settings.candidates, "candidate")
+    if bred := settings.candidates - drawn_count(settings):
+        candidates += f", up to {bred:,} of them by evolution"
     return {
-        "Supernet": _schedule(job.supernet_size, trainer.recipe, trainer.feed.batch_size),
+        "Supernet": supernet,
         "Method": method,
-        "Selection": f"{_count(settings.candidates, 'candidate')}{limits}{trials}",
+        "Selection": candidates + limits + trials,
     }
 
 
@@ -97,6 +104,7 @@ def build_result(
     return {
         "space": job.settings.space,
         "architecture": job.space.to_json(architecture),
+        "method": job.settings.method,
         "backend": job.backend,
         "params": cost.params,
         "madds": cost.madds,

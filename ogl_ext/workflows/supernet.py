@@ -20,8 +20,9 @@ def supernet_trainer(job: Job) -> Trainer:
     settings, seed = job.settings, derive_seed(job.settings.seed, "search")
     make_sampler = configured("sampler", SAMPLERS, settings.sampler, settings.sampler_options)
     make_method = configured("method", METHODS, settings.method, settings.method_options)
-    feed = job.inputs.feed(
-        *job.search_splits, settings.batch_size, job.augmentation(), seed, job.group
+    augmentation = job.augmentation(shift=settings.supernet_shift)
+    feed = job.supernet_inputs.feed(
+        *job.search_splits, settings.batch_size, augmentation, seed, job.group
     )
     setup = MethodSetup(
         weight_decay=settings.weight_decay,
@@ -40,6 +41,7 @@ def supernet_trainer(job: Job) -> Trainer:
     )
     with seeded(seed, "sampler and method"):
         sampler = make_sampler(job.space, job.device)
+        sampler.fit(job.task, job.supernet_size)
         method = make_method(job.new_supernet(), job.space, setup)
     return Trainer(sampler, method, recipe, feed, seed, job.group)
 

@@ -5,17 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from statistics import fmean
 
-import torch
-from torch.nn import functional
-
-from ogl_ext.samplers import Batch
 from ogl_ext.spaces import Architecture
-from ogl_ext.training import DivergedError, Feed, Trainer
+from ogl_ext.training import DivergedError, Trainer
 from ogl_ext.workflows.job import Job
+from ogl_ext.workflows.presets import worth_halving
 from ogl_ext.workflows.retraining import retraining_trainer
 from ogl_ext.workflows.session import Session
-
-_LEAST_SIDE_TO_HALVE = 28
 
 
 def trial_job(job: Job) -> Job:
@@ -40,38 +35,15 @@ def trial_job(job: Job) -> Job:
 def run_trials(session: Session, finalists: Sequence[Architecture]) -> list[float]:
     """Each finalist's mean loss in its trial's second half; infinite if it diverged."""
     job, steps = trial_job(session.job), session.job.settings.trial_steps
-    halve = _takes_halved_images(job, finalists)
+    # Halving buys four times the images, which tell finalists apart far better than pixels do.
+    halve = worth_halving(job.task) and job.takes_halved_images(finalists, job.network_size)
+    inputs = job.halved_inputs if halve else job.inputs
     done: list[float] = session.state.setdefault("trials", [])
     with session.display.progress("Trials", len(finalists) * steps, len(done) * steps) as advance:
         for architecture in finalists[len(done) :]:
-            trainer = retraining_trainer(job, architecture)
-            if halve:
-                trainer.feed = _halved(trainer.feed)
+            trainer = retraining_trainer(job, architecture, inputs)
             done.append(_mean_loss(session, trainer, lambda n: advance(len(done) * steps + n)))
     return done
-
-
-def _takes_halved_images(job: Job, finalists: Sequence[Architecture]) -> bool:
-    """Halving buys four times the images, which tell finalists apart far better than pixels do."""
-    task = job.task
-    if min(task.height, task.width) < _LEAST_SIDE_TO_HALVE:
-        return False
-    images = torch.zeros(2, task.channels, task.height // 2, task.width // 2, device=job.device)
-    try:
-        with torch.no_grad():
-            for architecture in finalists:
-                job.new_network(architecture).eval()(images)
-    except (RuntimeError, ValueError, AssertionError):  # a user's network may fix its input size
-        return False
-    return True
-
-
-def _halved(feed: Feed) -> Feed:
-    def train(step: int) -> Batch:
-        images, labels = feed.train(step)
-        return functional.avg_pool2d(images, 2), labels
-
-    return feed._replace(train=train)
 
 
 def _mean_loss(session: Session, trainer: Trainer, advance: Callable[[int], object]) -> float:
