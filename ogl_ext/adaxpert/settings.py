@@ -12,7 +12,15 @@ from ogl_ext.workflows.settings import Settings, flag, normalise, parse_value
 SPACE = "mobilenet"
 # The settings of a search that have no meaning here.
 UNUSED = (
-    *("half_split", "half_resolution", "allow_degenerate", "max_skips", "cost", "max_cost"),
+    *(
+        "align",
+        "half_split",
+        "half_resolution",
+        "allow_degenerate",
+        "max_skips",
+        "cost",
+        "max_cost",
+    ),
     *("selection", "generations", "oversample", "trial_steps", "trial_batch_size"),
     *("retrain", "retrain_on_valid", "drop_path", "auxiliary"),
 )

@@ -17,6 +17,8 @@ _ALIGNED = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.Linear)
 @torch.no_grad()
 def align_options(supernet: Network) -> None:
     """Make each convolution and linear layer of every option mostly pass its input on."""
+    if supernet.starts_aligned:
+        return
     for option in supernet.candidates():
         # The second half of a factorized reduction carries on where the first half ends.
         first_inputs: dict[nn.Module, int] = {

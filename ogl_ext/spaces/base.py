@@ -121,6 +121,16 @@ class Space(ABC, Generic[A]):
         choices[index] = (choices[index] + 1 + pick(count - 1, generator)) % count
         return self.decode(choices)
 
+    def exchange(self, architecture: A, generator: torch.Generator) -> A:
+        """Two random decisions of one kind trade options, which may change nothing."""
+        choices = list(self.encode(architecture))
+        first = pick(len(choices), generator)
+        options = self.decisions[first].options
+        alike = [index for index, other in enumerate(self.decisions) if other.options == options]
+        second = alike[pick(len(alike), generator)]
+        choices[first], choices[second] = choices[second], choices[first]
+        return self.decode(choices)
+
     def smallest(self, key: Callable[[A], Any]) -> A:
         """The architecture with the least `key`, which is a cost that adds up over decisions."""
         choices = [0] * len(self.decisions)

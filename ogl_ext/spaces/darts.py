@@ -76,6 +76,18 @@ class DartsSpace(CellSpace):
         graph = graph._replace(nodes=(*graph.nodes[:index], node, *graph.nodes[index + 1 :]))
         return (*architecture[:kind], graph, *architecture[kind + 1 :])
 
+    def exchange(self, architecture: Genotype, generator: torch.Generator) -> Genotype:
+        """Two edges trade operations. Each node keeps its inputs."""
+        names = [edge.operation for graph in architecture for _, edge in graph.edges()]
+        first, second = (pick(len(names), generator) for _ in range(2))
+        names[first], names[second] = names[second], names[first]
+        traded = iter(names)
+
+        def node(edges: Sequence[Edge]) -> tuple[Edge, ...]:
+            return _by_source([Edge(next(traded), edge.source) for edge in edges])
+
+        return tuple(graph._replace(nodes=tuple(map(node, graph.nodes))) for graph in architecture)
+
     def derive(self, logits: Sequence[torch.Tensor]) -> Genotype:
         """GDAS's rule: each node keeps its two likeliest (edge, operation) pairs, "none" aside."""
         # Raw logits of different edges cannot be compared; their probabilities can.

@@ -144,6 +144,8 @@ def _key(stage: int, layer: int, block: Block) -> str:
 class MobileNetwork(Network):
     """Without an architecture it is the supernet, with nine separate blocks in every layer."""
 
+    starts_aligned = True
+
     def __init__(self, architecture: Stages | None, task: Task, channels: int) -> None:
         super().__init__(architecture)
         layout = sites(task, channels)

@@ -31,6 +31,9 @@ class DropPath(NamedTuple):
 class Network(nn.Module):
     """A supernet, or a stand-alone network, which holds its own `architecture`."""
 
+    # Whether the supernet's own initialisation already makes its options alike.
+    starts_aligned = False
+
     def __init__(self, architecture: Hashable | None) -> None:
         super().__init__()
         self.architecture = architecture

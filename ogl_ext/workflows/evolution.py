@@ -11,7 +11,6 @@ from ogl_ext.workflows.settings import Settings
 
 _DRAWN_SHARE = 1 / 3
 _PARENTS = 12
-# At a limit, one change seldom fits: it takes a second to pay for the first.
 _MOST_CHANGES = 3
 _ATTEMPTS = 200
 
@@ -37,7 +36,7 @@ def breed(
     count: int,
     generator: torch.Generator,
 ) -> list[Architecture]:
-    """Up to `count` allowed mutations of the first of `ranked`, whose live parts are all new."""
+    """Up to `count` allowed variants of the first of `ranked`, whose live parts are all new."""
     parents, seen = ranked[:_PARENTS], set(map(space.live, known))
     children: list[Architecture] = []
     failures = 0
@@ -45,7 +44,9 @@ def breed(
         child = parents[pick(len(parents), generator)]
         # Once the near neighbours are used up, the children come from further away.
         for _ in range(1 + pick(_MOST_CHANGES + failures // 20, generator)):
-            child = space.mutate(child, generator)
+            # At a limit, a mutation seldom fits without making the network smaller.
+            change = (space.mutate, space.exchange)[pick(2, generator)]
+            child = change(child, generator)
         if space.live(child) in seen or not allows(child):
             failures += 1
         else:

@@ -17,14 +17,14 @@ IMAGENET_SIDE = 224
 _QUICK_SIZES = {
     "darts": (Size(cells=5, channels=8), Size(cells=5, channels=16)),
     # Limits refer to the benchmark's own network, so that is the one to retrain.
-    "nb201": (Size(cells=2, channels=8), Size(cells=5, channels=16)),
+    "nb201": (Size(cells=3, channels=8), Size(cells=5, channels=16)),
     "mobilenet": (Size(cells=5, channels=4), Size(cells=5, channels=8)),
 }
 # Each phase ends at the first of these: forward multiply-adds in all, and epochs.
 _SUPERNET_BUDGET = 1000e9, 30
 _RETRAIN_BUDGET = 3500e9, 40
-_LEAST_STEPS, _MOST_SUPERNET_STEPS = 200, 4000
-_TRIAL_STEPS, _MOST_TRIALS = 100, 20
+_LEAST_STEPS, _MOST_SUPERNET_STEPS = 200, 3000
+_TRIAL_STEPS, _MOST_TRIALS = 100, 30
 _LEAST_SIDE_TO_HALVE = 28
 
 
@@ -68,7 +68,7 @@ def quick(space: Space, task: Task, images: int, chosen: Settings) -> dict[str, 
         "lr": 0.1,
         "warmup": 0.05,
         "nesterov": True,
-        "candidates": 200 if steps >= 1000 else 100,
+        "candidates": 300 if steps >= 1000 else 100,
         "selection": "loss",
         # GDAS derives its own candidate.
         "generations": 0 if chosen.sampler == "gdas" else 8,

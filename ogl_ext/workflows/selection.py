@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import torch
@@ -24,14 +25,14 @@ def select(session: Session, supernet: Network, pool: CandidatePool) -> list[dic
     job, settings = session.job, session.job.settings
     candidates, evidence = _evolve(session, supernet, pool)
     scores = selection_scores(settings.selection, evidence)
-    finalists = _best_first(dict(enumerate(scores)))[: settings.finalists]
+    finalists = shortlist(settings.selection, evidence)[: settings.finalists]
 
     trials: dict[int, float] = {}
     if settings.selection != "supernet":
         if settings.trial_steps and len(finalists) > 1:
             losses = run_trials(session, [candidates[index] for index in finalists])
             trials = dict(zip(finalists, losses, strict=True))
-            finalists = fast_learners(trials)
+            finalists = after_trials(settings.selection, evidence, trials)
         finalists = finalists[:1]
     best = [candidates[index] for index in finalists]
     measure, rows = job.scorer(supernet, settings.final_images).score, _rows(session, "Finalists")
@@ -51,6 +52,33 @@ def select(session: Session, supernet: Network, pool: CandidatePool) -> list[dic
         }
         for index, entry in enumerate(session.state["candidates"])
     ]
+
+
+def shortlist(selection: str, evidence: Sequence[Evidence]) -> list[int]:
+    """The candidates with finite scores, in the order in which they become parents or finalists."""
+    by_score = _best_first(dict(enumerate(selection_scores(selection, evidence))))
+    if selection != "loss":
+        return by_score
+    # Left to one measure, evolution finds its faults, and trials get only more of the same.
+    by_capacity = sorted(by_score, key=lambda index: -evidence[index].capacity)
+    in_turn = dict.fromkeys(chain.from_iterable(zip(by_score, by_capacity, strict=True)))
+    # Equal capacities mark one network wired in two ways, so the copies go last.
+    firsts: dict[str, int] = {}
+    for index in in_turn:
+        firsts.setdefault(f"{evidence[index].capacity:.6g}", index)
+    return list(dict.fromkeys([*firsts.values(), *in_turn]))
+
+
+def after_trials(
+    selection: str, evidence: Sequence[Evidence], trials: dict[int, float]
+) -> list[int]:
+    """The finalists that remain, best first. `trials` is in the order of their scores."""
+    if selection == "combined":
+        return fast_learners(trials)
+    # The supernet's loss counts half: it chose the finalists, and so flatters them.
+    both = [evidence[i]._replace(loss=loss * evidence[i].loss ** 0.5) for i, loss in trials.items()]
+    scores = dict(zip(trials, selection_scores(selection, both), strict=True))
+    return sorted(trials, key=lambda index: -scores[index])
 
 
 def fast_learners(losses: dict[int, float]) -> list[int]:
@@ -75,7 +103,7 @@ def _evolve(
             candidates = [job.space.from_json(entry["architecture"]) for entry in listed]
             _measure_rest(session, measure, candidates, rows, len(Evidence._fields), advance)
             evidence = [Evidence(*row) for row in rows]
-            order = _best_first(dict(enumerate(selection_scores(settings.selection, evidence))))
+            order = shortlist(settings.selection, evidence)
             breed = partial(pool.next_generation, listed, [candidates[index] for index in order])
             # A measured cost can differ between processes, so the leader alone breeds.
             if not (children := job.group.from_leader(breed)):
