@@ -19,7 +19,8 @@ class TournamentSampler(Sampler):
         super().__init__(space, device)
         if not 1 <= draws <= 1000:
             raise InputError(f"--sampler-options: tournament needs 1 to 1000 draws, not {draws}.")
-        self._draws = draws
+        # With few decisions, more draws would leave the small options almost untrained.
+        self._draws = min(draws, len(space.decisions))
         self.fit(Task(10, 3, 32, 32), space.search_size)
 
     def fit(self, task: Task, size: Size) -> None:

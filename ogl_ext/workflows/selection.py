@@ -39,7 +39,11 @@ def select(session: Session, supernet: Network, pool: CandidatePool) -> list[dic
     with session.display.progress("Finalists", len(best), len(rows)) as advance:
         _measure_rest(session, measure, best, rows, len(Score._fields), advance)
     final = {index: Score(*row) for index, row in zip(finalists, rows, strict=True)}
-    winner = _best_first({index: supernet_order(score) for index, score in final.items()})[0]
+    if not (order := _best_first({index: supernet_order(final[index]) for index in final})):
+        raise DivergedError(
+            "No candidate has a finite score: the supernet's weights have overflowed. "
+            "Start a new run with a lower --lr."
+        )
     return [
         entry
         | job.space.cost(candidates[index], job.task, job.network_size)._asdict()
@@ -48,7 +52,7 @@ def select(session: Session, supernet: Network, pool: CandidatePool) -> list[dic
             "score": scores[index],
             "trial_loss": trials.get(index),
             "final_accuracy": final[index].accuracy if index in final else None,
-            "selected": index == winner,
+            "selected": index == order[0],
         }
         for index, entry in enumerate(session.state["candidates"])
     ]
@@ -103,22 +107,18 @@ def _evolve(
             candidates = [job.space.from_json(entry["architecture"]) for entry in listed]
             _measure_rest(session, measure, candidates, rows, len(Evidence._fields), advance)
             evidence = [Evidence(*row) for row in rows]
-            order = shortlist(settings.selection, evidence)
-            breed = partial(pool.next_generation, listed, [candidates[index] for index in order])
+            parents = [candidates[index] for index in shortlist(settings.selection, evidence)]
+            breed = partial(pool.next_generation, listed, parents or candidates)
             # A measured cost can differ between processes, so the leader alone breeds.
             if not (children := job.group.from_leader(breed)):
-                advance(total)
+                if len(listed) < total:
+                    advance(total, f"only {len(listed):,} were found")
                 return candidates, evidence
             listed += children
 
 
 def _best_first(scores: dict[int, float]) -> list[int]:
     finite = [index for index, score in scores.items() if score > -math.inf]
-    if not finite:
-        raise DivergedError(
-            "No candidate has a finite score: the supernet's weights have overflowed. "
-            "Start a new run with a lower --lr."
-        )
     return sorted(finite, key=lambda index: -scores[index])
 
 

@@ -21,6 +21,7 @@ SPACE = get_space("nb201")
 CELLS = sample_space(SPACE, 2000, seed=7)
 ROWS = [(SPACE.to_text(cell), 50 + index % 97 / 4) for index, cell in enumerate(CELLS)]
 FIRST, SECOND = ROWS[0][0], ROWS[1][0]
+SCORES = "supernet", "selection", "negative_loss", "capacity"
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +57,7 @@ def rank(run, *flags):
 def test_tau_comes_with_n_an_interval_and_the_baseline(run, tmp_path, capsys):
     truth = write_truth(tmp_path / "truth.csv", ROWS)
     rows, result = rank(run, "--truth", truth, "--architectures", 30)
-    assert list(rows[0]) == ["architecture", "truth", "supernet", "selection"]
+    assert list(rows[0]) == ["architecture", "truth", *SCORES]
     assert (len(rows), result["n"], result["listed"]) == (30, 30, 2000)
     true = [float(row["truth"]) for row in rows]
     assert true == [dict(ROWS)[row["architecture"]] for row in rows]
@@ -64,8 +65,10 @@ def test_tau_comes_with_n_an_interval_and_the_baseline(run, tmp_path, capsys):
 
     search = reopen_search(run)
     cells, job = [SPACE.from_json(row["architecture"]) for row in rows], search.job
-    columns = {name: [float(row[name]) for row in rows] for name in ("supernet", "selection")}
+    columns = {name: [float(row[name]) for row in rows] for name in SCORES}
     assert columns["supernet"] == list(map(search.supernet_score, cells))
+    assert columns["negative_loss"] == [-search.scorer.score(cell).loss for cell in cells]
+    assert columns["capacity"] == [each.capacity for each in search.evidence(cells)]
     columns["params"] = [SPACE.live_params(cell, job.task, job.network_size) for cell in cells]
     assert max(columns["params"]) > job.settings.max_params
     printed = capsys.readouterr().out
@@ -75,6 +78,15 @@ def test_tau_comes_with_n_an_interval_and_the_baseline(run, tmp_path, capsys):
         assert f"{result[name]['tau']:.3f} [{low:.3f}, {high:.3f}]" in printed
     assert "n = 30" in printed
     assert Image.open(run / "ranking.png").width > 1000
+
+
+def test_capacity_is_listed_even_if_selection_did_not_use_it(run, tmp_path, no_plot):
+    flags = "--truth", write_truth(tmp_path / "truth.csv", ROWS), "--architectures", 3
+    usual, _ = rank(run, *flags)
+    config = json.loads((run / "config.json").read_text())
+    config["settings"]["selection"] = "supernet"
+    (run / "config.json").write_text(json.dumps(config))
+    assert [row["capacity"] for row in rank(run, *flags)[0]] == [row["capacity"] for row in usual]
 
 
 def test_spreadsheet_dialects_and_repeated_rows(tmp_path):

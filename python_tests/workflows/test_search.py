@@ -128,7 +128,8 @@ def test_a_cell_of_skips_is_warned_of(search, monkeypatch, capsys):
     skips = "|skip_connect~0|+|skip_connect~0|skip_connect~1|+|skip_connect~0|none~1|none~2|"
     collapsed = parse_architecture(skips)[1]
     monkeypatch.setattr("ogl_ext.samplers.Sampler.candidates", lambda *_: [collapsed] * 2)
-    assert search(space="nb201", cells=1, steps=1, retrain=False)["architecture"] == skips
+    result = search(space="nb201", cells=1, steps=1, generations=0, retrain=False)
+    assert result["architecture"] == skips
     printed = capsys.readouterr()
     assert "--max-skips" in printed.err
     assert "Candidates 1/1" in printed.out

@@ -10,6 +10,7 @@ from scipy.linalg import hadamard
 from torch import nn
 
 from ogl_ext import run_search
+from ogl_ext.errors import InputError
 from ogl_ext.runs import read_json
 from ogl_ext.samplers import RandomSampler
 from ogl_ext.spaces import Size, Task, get_space, parse_architecture
@@ -18,7 +19,7 @@ from ogl_ext.training.capacity import independent_share
 from ogl_ext.workflows.candidates import CandidatePool, is_degenerate
 from ogl_ext.workflows.evidence import Evidence, selection_scores
 from ogl_ext.workflows.reopen import reopen_search
-from ogl_ext.workflows.selection import fast_learners
+from ogl_ext.workflows.selection import after_trials, fast_learners, shortlist
 
 DARTS = get_space("darts")
 
@@ -86,13 +87,48 @@ def test_trials_rule_out_slow_learners_and_keep_the_order():
     assert fast_learners(losses) == [3, 7]
 
 
-def test_the_winner_learns_fastest_of_the_best_scores(finished_search):
-    candidates = candidates_of(finished_search)
+def test_capacity_corrects_the_loss_by_its_spread():
+    # The logarithms' quartiles lie 0.1 and 1 apart, so capacity's exponent is 0.15.
+    pool = [Evidence(0.5, math.exp(0.1 * i), math.expm1(i)) for i in range(3)]
+    broken = Evidence(math.nan, math.nan, 9)
+    assert selection_scores("loss", [*pool, broken]) == pytest.approx([0, 0.05, 0.1, -math.inf])
+    assert selection_scores("loss", [broken]) == [-math.inf]
+
+
+@given(st.lists(st.tuples(st.floats(0, 10), st.floats(0, 1e6)), min_size=2, max_size=9))
+def test_size_never_makes_up_for_a_clearly_worse_loss(rows):
+    scores = selection_scores("loss", [Evidence(0.5, *row) for row in rows])
+    assert all(map(math.isfinite, scores))
+    for (loss, size), score in zip(rows, scores, strict=True):
+        for (other_loss, other_size), other in zip(rows, scores, strict=True):
+            credit = max(1, math.cbrt((1 + size) / (1 + other_size)))
+            assert score < other or loss <= 1.01 * credit * max(other_loss, 1e-9)
+
+
+def test_the_shortlist_alternates_and_puts_copies_last():
+    rows = [(1.0, 100), (1.01, 100), (2.0, 101), (3.0, 102), (4.0, 103), (math.nan, 999)]
+    pool = [Evidence(0.5, *row) for row in rows]
+    assert shortlist("loss", pool) == [0, 4, 3, 2, 1]
+    assert shortlist("supernet", pool) == [0, 1, 2, 3, 4]
+
+
+def test_a_trial_counts_twice_as_much_as_the_supernet():
+    pool = [Evidence(0.5, loss, 100) for loss in (1.0, 1.21, 0.5)]
+    assert after_trials("loss", pool, {2: math.inf, 0: 1.11, 1: 1.0}) == [1, 0, 2]
+    assert after_trials("loss", pool, {2: math.inf, 1: 1.0, 0: 1.09}) == [0, 1, 2]
+
+
+def test_combined_takes_the_fastest_learner_of_the_best_scores(tiny_search, tmp_path):
+    run_search(out=tmp_path, resume=True, selection="combined", retrain=False, **tiny_search)
+    candidates = candidates_of(tmp_path)
     ranked = sorted(candidates, key=lambda entry: -entry["score"])
     assert [entry["trial_loss"] is not None for entry in ranked] == [True] * 2 + [False] * 3
     winner = min(ranked[:2], key=lambda entry: entry["trial_loss"])
     assert [entry for entry in candidates if entry["selected"]] == [winner]
 
+
+def test_a_reopened_search_gives_the_same_scores(finished_search):
+    candidates = candidates_of(finished_search)
     reopened = reopen_search(finished_search)
     architectures = [DARTS.from_json(entry["architecture"]) for entry in candidates]
     assert reopened.selection_scores(architectures) == [entry["score"] for entry in candidates]
@@ -126,7 +162,8 @@ def test_a_finalist_whose_trial_diverges_loses(tiny_search, tmp_path, monkeypatc
 
     monkeypatch.setattr(Trainer, "run", diverge_in_the_first_trial)
     run_search(out=tmp_path, resume=True, retrain=False, **tiny_search)
-    first, second = sorted(candidates_of(tmp_path), key=lambda entry: -entry["score"])[:2]
+    first, *others = sorted(candidates_of(tmp_path), key=lambda entry: -entry["score"])
+    (second,) = (entry for entry in others if entry["trial_loss"] is not None)
     assert (first["trial_loss"], second["selected"]) == (None, True)
 
 
@@ -134,7 +171,7 @@ def test_oversampling_keeps_the_largest_draws(finished_search):
     job = reopen_search(finished_search).job
 
     def draw(**settings):
-        changed = replace(job, settings=replace(job.settings, **settings))
+        changed = replace(job, settings=replace(job.settings, generations=0, **settings))
         return CandidatePool(changed, None).draw(RandomSampler(DARTS, job.device))
 
     def madds(architectures):
@@ -156,7 +193,7 @@ def build(task, size):
 
 
 @pytest.mark.parametrize(("space", "side"), [("darts", 14), ("fixed_size:build", 28)])
-def test_trials_halve_the_images_if_the_network_takes_them(
+def test_the_images_are_halved_if_the_network_takes_them(
     space, side, tiny_search, write_stripes, tmp_path, monkeypatch
 ):
     (tmp_path / "fixed_size.py").write_text(FIXED_SIZE_SPACE)
@@ -171,4 +208,12 @@ def test_trials_halve_the_images_if_the_network_takes_them(
     data = write_stripes(tmp_path / "large.npz", count=30, side=28)
     given = tiny_search | {"data": data, "space": space, "steps": 1, "retrain": False}
     run_search(out=tmp_path / "run", **given)
-    assert sides == [28, side, side]
+    assert sides == [side] * 3
+
+
+def test_half_resolution_is_refused_if_the_network_fixes_its_size(tiny_search, tmp_path):
+    (tmp_path / "fixed.py").write_text(FIXED_SIZE_SPACE)
+    given = tiny_search | {"space": f"{tmp_path / 'fixed.py'}:build", "half_resolution": True}
+    with pytest.raises(InputError, match="--half-resolution: the network does not take half of 8"):
+        run_search(out=tmp_path / "run", **given)
+    assert not (tmp_path / "run").exists()

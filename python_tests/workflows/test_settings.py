@@ -120,7 +120,31 @@ def test_flags_override_the_preset():
     assert resolved(epochs=3, steps=7).steps == 7
 
 
-def test_the_method_follows_the_preset_and_the_rank():
-    assert resolved().method == "ogl-filter"
-    assert resolved(preset="paper").method == resolved(rank=8).method == "ogl"
-    assert resolved(rank=8, method="none").method == "none"
+def test_the_method_is_ogl_unless_the_options_are_the_filters():
+    assert resolved().method == resolved(preset="paper").method == resolved(rank=8).method == "ogl"
+    assert resolved(method_options="shared=true").method == "ogl"
+    for options in ("alpha=0,1", "decay = 0.9; refresh=5", "depthwise=shared"):
+        assert resolved(method_options=options).method == "ogl-filter"
+    assert resolved(method_options="alpha=2", method="di").method == "di"
+
+
+def test_the_paper_preset_has_none_of_the_quick_supernets_aids():
+    paper = resolved(preset="paper")
+    assert (paper.sampler, paper.selection, paper.generations) == ("random", "supernet", 0)
+    assert (paper.align, paper.half_resolution, paper.supernet_shift) == (False, False, None)
+
+
+def test_flags_keep_their_meaning_under_the_quick_preset():
+    assert resolved().generations > 0
+    assert resolved(oversample=3).generations == resolved(sampler="gdas").generations == 0
+    assert resolved(oversample=3, generations=2).generations == 2
+    assert resolved(shift=0.25).supernet_shift is None
+
+
+def test_a_config_from_before_a_setting_repeats_its_run(tmp_path):
+    path = tmp_path / "config.json"
+    path.write_text(json.dumps({"command": "search", "settings": {"steps": 5}}))
+    old = resolved(**read_settings(path))
+    assert (old.steps, old.align, old.half_resolution, old.generations) == (5, False, False, 0)
+    path.write_text(json.dumps({"settings": {"steps": 5}}))
+    assert read_settings(path) == {"steps": 5}
