@@ -20,7 +20,7 @@ class TournamentSampler(Sampler):
         if not 1 <= draws <= 1000:
             raise InputError(f"--sampler-options: tournament needs 1 to 1000 draws, not {draws}.")
         # With few decisions, more draws would leave the small options almost untrained.
-        self._draws = min(draws, len(space.decisions))
+        self._draws = min(draws, sum(len(options) > 1 for _, options in space.decisions))
         self.fit(Task(10, 3, 32, 32), space.search_size)
 
     def fit(self, task: Task, size: Size) -> None:

@@ -61,7 +61,7 @@ class CandidatePool:
             settings.max_params,
             settings.max_madds,
             settings.max_skips,
-            self._within_cost,
+            self._may_draw,
         )
 
     def check(self) -> None:
@@ -107,16 +107,25 @@ class CandidatePool:
     ) -> list[Entry]:
         """Children of the first of `ranked`; none once enough are listed, or no more are found."""
         space, settings = self._job.space, self._job.settings
-        if not (count := brood_size(settings, len(listed))):
+        if not settings.generations:
             return []
-        limits = self._limits
-        if not (settings.allow_degenerate or is_degenerate(space, ranked[0])):
-            limits = replace(limits, accept=self._is_sound)
-        generation = listed[-1]["generation"] + 1
+        generation, count = listed[-1]["generation"] + 1, brood_size(settings, len(listed))
+        if generation > settings.generations:
+            return []
+        any_cell = settings.allow_degenerate or is_degenerate(space, ranked[0])
+        # Each generation has its own allowance of calls, so a resumed run breeds the same.
+        asked: set[Architecture] = set()
+
+        def accept(child: Architecture) -> bool:
+            if not any_cell and is_degenerate(space, child):
+                return False
+            asked.add(child)
+            return self._within_cost(child, len(asked) <= _COST_PROBES * count)
+
         generator = seeded_generator(settings.seed, "generation", generation)
         known = (space.from_json(entry["architecture"]) for entry in listed)
-        children = breed(space, ranked, known, limits.allows, count, generator)
-        return self.entries(children, generation)
+        allows = replace(self._limits, accept=accept).allows
+        return self.entries(breed(space, ranked, known, allows, count, generator), generation)
 
     def _draw(self, sampler: Sampler, limits: Limits) -> list[Architecture]:
         job, count = self._job, drawn_count(self._job.settings)
@@ -129,15 +138,20 @@ class CandidatePool:
         return [architecture for architecture in madds if architecture in largest]
 
     def _is_sound(self, architecture: Architecture) -> bool:
-        return not is_degenerate(self._job.space, architecture) and self._within_cost(architecture)
+        return not is_degenerate(self._job.space, architecture) and self._may_draw(architecture)
 
-    def _within_cost(self, architecture: Architecture) -> bool:
+    def _may_draw(self, architecture: Architecture) -> bool:
+        allowance = _COST_PROBES * (drawn_count(self._job.settings) + 1)
+        calls_left = len(self.costs) <= allowance
+        return self._within_cost(architecture, calls_left or architecture in self.costs)
+
+    def _within_cost(self, architecture: Architecture, may_ask: bool) -> bool:
         job, limit = self._job, self._job.settings.max_cost
         if self._cost is None or limit is None:
             return True
+        if not may_ask:
+            return False
         if architecture not in self.costs:
-            if len(self.costs) > _COST_PROBES * (job.settings.candidates + 1):
-                return False
             with seeded(job.settings.seed, "cost"), torch.no_grad():
                 network = job.space.network(architecture, job.task, job.network_size).eval()
                 set_backend(network, job.backend_request)

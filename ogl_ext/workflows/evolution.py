@@ -22,8 +22,6 @@ def drawn_count(settings: Settings) -> int:
 
 def brood_size(settings: Settings, present: int) -> int:
     """How many candidates the next generation adds."""
-    if not settings.generations:
-        return 0
     usual = math.ceil((settings.candidates - drawn_count(settings)) / settings.generations)
     return min(usual, settings.candidates - present)
 

@@ -47,15 +47,17 @@ def quick(space: Space, task: Task, images: int, chosen: Settings) -> dict[str, 
         )
 
     # Other spaces fit their strides to the image, and would be left with maps of a pixel or two.
-    halved = chosen.half_resolution or (isinstance(space, CellSpace) and worth_halving(task))
+    usually_halved = isinstance(space, CellSpace) and worth_halving(task)
+    halved = usually_halved if chosen.half_resolution is None else chosen.half_resolution
     supernet_images = images_seen(supernet, _SUPERNET_BUDGET, 1 / 4 if halved else 1)
     steps = min(round(supernet_images / batch_size), _MOST_SUPERNET_STEPS)
     retrain_images = images_seen(network, _RETRAIN_BUDGET)
     # Regularisation pays only when the network sees each image many times.
     long = retrain_images >= 20 * images
+    filtered = split_options(chosen.method_options).keys() & option_defaults(OglFilter).keys()
     return {
         "sampler": "tournament",
-        "method": "ogl",
+        "method": "ogl-filter" if filtered else "ogl",
         "align": True,
         "half_resolution": halved,
         "shift": 1 / 8 if long else 1 / 24,
@@ -149,9 +151,6 @@ def before_loading(given: Mapping[str, Any]) -> Settings:
 def override(base: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """`base` with `given` on top, and with what follows from `given`."""
     values = {**base, **given}
-    options = split_options(given.get("method_options", ""))
-    if "method" not in given and options.keys() & option_defaults(OglFilter).keys():
-        values["method"] = "ogl-filter"
     if "oversample" in given and "generations" not in given:
         values["generations"] = 0  # all candidates are then the largest of the draws
     if "shift" in given and "supernet_shift" not in given:

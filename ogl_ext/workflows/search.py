@@ -7,6 +7,7 @@ from ogl_ext.data.readers import DataSource
 from ogl_ext.errors import InputError
 from ogl_ext.methods import METHODS
 from ogl_ext.samplers import SAMPLERS
+from ogl_ext.spaces import Architecture, Space
 from ogl_ext.training import Trainer, seeded_generator
 from ogl_ext.workflows.candidates import CandidatePool, CostFunction, is_degenerate
 from ogl_ext.workflows.job import PYTHON_OBJECT, Job
@@ -60,11 +61,19 @@ def _check_sizes(job: Job) -> None:
     check_memory(job, typical, job.supernet_size, settings.batch_size)
     if settings.retrain:
         check_memory(job, typical, job.network_size, settings.retrain_batch_size)
-    if settings.half_resolution and not job.takes_halved_images([typical], job.supernet_size):
+    if settings.half_resolution and not job.takes_halved_images(
+        _every_option(job.space), job.supernet_size
+    ):
         raise InputError(
             f"--half-resolution: the network does not take half of {job.task.height}×"
             f"{job.task.width} pixels. Give --no-half-resolution."
         )
+
+
+def _every_option(space: Space) -> list[Architecture]:
+    """A few architectures that, between them, take each option of each decision."""
+    counts = [len(options) for _, options in space.decisions]
+    return [space.decode([index % count for count in counts]) for index in range(max(counts))]
 
 
 def _search(session: Session, trainers: list[Trainer], pool: CandidatePool) -> Result:

@@ -107,14 +107,18 @@ def _evolve(
             candidates = [job.space.from_json(entry["architecture"]) for entry in listed]
             _measure_rest(session, measure, candidates, rows, len(Evidence._fields), advance)
             evidence = [Evidence(*row) for row in rows]
+            if session.state.get("evolved"):
+                break
             parents = [candidates[index] for index in shortlist(settings.selection, evidence)]
-            breed = partial(pool.next_generation, listed, parents or candidates)
-            # A measured cost can differ between processes, so the leader alone breeds.
-            if not (children := job.group.from_leader(breed)):
-                if len(listed) < total:
-                    advance(total, f"only {len(listed):,} were found")
-                return candidates, evidence
+            # A measured cost varies, so the leader alone breeds, and a resumed run never again.
+            children = job.group.from_leader(
+                partial(pool.next_generation, listed, parents or candidates)
+            )
             listed += children
+            session.state["evolved"] = not children
+        if len(listed) < total:
+            advance(total, f"only {len(listed):,} were found")
+    return candidates, evidence
 
 
 def _best_first(scores: dict[int, float]) -> list[int]:

@@ -32,11 +32,16 @@ def test_the_path_is_the_largest_of_the_uniform_draws(name, draws, seed):
 def test_with_one_decision_every_option_gets_its_share():
     def factory(task, size):
         options = {f"k{k}": nn.Conv2d(task.channels, 3, k, padding=k // 2) for k in (1, 3, 5)}
-        return nn.Sequential(Choice("k", options), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+        return nn.Sequential(
+            Choice("k", options),
+            Choice("fixed", {"only": nn.ReLU()}),
+            nn.AdaptiveAvgPool2d(1),
+            nn.Flatten(),
+        )
 
     sampler = SAMPLERS["tournament"](ChoiceSpace("one", factory), CPU)
     sampler.fit(TASK, SIZE)
-    assert 70 < sum(sampler.sample(step(seed)).architecture == (0,) for seed in range(300)) < 130
+    assert 70 < sum(sampler.sample(step(seed)).architecture == (0, 0) for seed in range(300)) < 130
 
 
 def test_no_draws_are_refused():

@@ -14,7 +14,7 @@ from ogl_ext.workflows.settings import Settings
 TASK, SIZE = Task(10, 3, 32, 32), Size(5, 16)
 
 
-@given(st.integers(1, 400), st.integers(0, 20))
+@given(st.integers(1, 400), st.integers(1, 20))
 def test_the_generations_add_up_to_the_candidates(candidates, generations):
     chosen = Settings(candidates=candidates, generations=generations)
     present, rounds = drawn_count(chosen), 0

@@ -61,6 +61,24 @@ def test_signals_save_in_every_phase(finished_search, tiny_search, tmp_path, mon
     assert signal.getsignal(signal.SIGINT) is handler
 
 
+@pytest.mark.parametrize("stop", [(Scorer, "score", 6), (Trainer, "_step", 10)])
+def test_evolution_under_a_cost_resumes_to_the_same_end(stop, tiny_search, tmp_path, monkeypatch):
+    def weights(network, image):
+        return sum(weight.numel() for weight in network.parameters())
+
+    # So few calls to the cost function are allowed that each generation runs out of them.
+    monkeypatch.setattr("ogl_ext.workflows.candidates._COST_PROBES", 1)
+    given = tiny_search | {"cost": weights, "max_cost": 7000, "candidates": 12, "generations": 3}
+    run_search(out=tmp_path / "whole", **given)
+    with monkeypatch.context() as patch:
+        signal_at(patch, *stop, signal.SIGTERM)
+        with pytest.raises(Interrupted):
+            run_search(out=tmp_path / "resumed", **given)
+    assert 4 < len(latest_checkpoint(tmp_path / "resumed")["candidates"]) < 12
+    run_search(out=tmp_path / "resumed", resume=True, **given)
+    assert_same_run(tmp_path / "resumed", tmp_path / "whole")
+
+
 def test_a_retraining_resumes(finished_search, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         signal_at(patch, Trainer, "_step", 3, signal.SIGTERM)

@@ -131,13 +131,14 @@ def test_the_method_is_ogl_unless_the_options_are_the_filters():
 def test_the_paper_preset_has_none_of_the_quick_supernets_aids():
     paper = resolved(preset="paper")
     assert (paper.sampler, paper.selection, paper.generations) == ("random", "supernet", 0)
-    assert (paper.align, paper.half_resolution, paper.supernet_shift) == (False, False, None)
+    assert (paper.align, paper.half_resolution, paper.supernet_shift) == (False, None, None)
 
 
 def test_flags_keep_their_meaning_under_the_quick_preset():
     assert resolved().generations > 0
     assert resolved(oversample=3).generations == resolved(sampler="gdas").generations == 0
     assert resolved(oversample=3, generations=2).generations == 2
+    assert resolved(half_resolution=False).steps < resolved().steps
     assert resolved(shift=0.25).supernet_shift is None
 
 
@@ -145,6 +146,6 @@ def test_a_config_from_before_a_setting_repeats_its_run(tmp_path):
     path = tmp_path / "config.json"
     path.write_text(json.dumps({"command": "search", "settings": {"steps": 5}}))
     old = resolved(**read_settings(path))
-    assert (old.steps, old.align, old.half_resolution, old.generations) == (5, False, False, 0)
+    assert (old.steps, old.align, old.half_resolution, old.generations) == (5, False, None, 0)
     path.write_text(json.dumps({"settings": {"steps": 5}}))
     assert read_settings(path) == {"steps": 5}
