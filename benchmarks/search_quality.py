@@ -3,7 +3,8 @@
     python benchmarks/search_quality.py --images cifar10.npz --truth nb201.csv --out runs/quality \\
         --limits 400000 600000
 
-Picks under `--limits` need a table that lists the whole space.
+Picks under `--limits` need a table that lists the whole space. To compare designs, give each its
+own `--out` and `--settings`, with `--rows even` and seeds other than the default ones.
 """
 
 import argparse
@@ -19,6 +20,7 @@ from ogl_ext.spaces import Size, Task, get_space
 from ogl_ext.studies.intervals import tau_b
 from ogl_ext.workflows.evidence import selection_scores
 from ogl_ext.workflows.reopen import reopen_search
+from ogl_ext.workflows.settings_file import read_settings
 
 
 def taus(arguments: argparse.Namespace, run: Path, seed: int) -> Figures:
@@ -67,6 +69,7 @@ def searched(arguments: argparse.Namespace, seed: int, limit: int | None) -> Pat
         seed=seed,
         max_params=limit,
         retrain=False,
+        **read_settings(arguments.settings) if arguments.settings else {},
     )
 
 
@@ -82,6 +85,7 @@ def main() -> None:
     parser = searches.common_parser(__doc__, seeds=[21, 22, 23])
     searches.add_table_arguments(parser)
     parser.add_argument("--limits", type=int, nargs="+", default=[], help="on parameters")
+    parser.add_argument("--settings", type=Path, help="a file of changes to the default search")
     arguments = parser.parse_args()
     seeds, limits = arguments.seeds, arguments.limits
     limited = [partial(searched, arguments, seed, limit) for seed in seeds for limit in limits]

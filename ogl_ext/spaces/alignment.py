@@ -47,6 +47,8 @@ def _add_identity(weight: Tensor, groups: int, first_input: int) -> None:
 
     A widening layer's further channels stay random: copies would give it nothing new to use.
     """
-    centre = weight[:, :, *(side // 2 for side in weight.shape[2:])]
+    centre = weight
+    for side in weight.shape[2:]:
+        centre = centre[:, :, side // 2]
     for group in centre.chunk(groups):
         group.diagonal(first_input).add_(_IDENTITY)
