@@ -23,6 +23,7 @@ def plot_ranking(
         panel.scatter(scores, 100 * np.asarray(truth), s=14, alpha=0.6, linewidths=0)
         panel.set_title(f"tau-b {with_interval(tau, '{:.2f}')}, n = {len(truth):,}", fontsize=11)
         panel.set_xlabel(name)
+        panel.locator_params(axis="x", nbins=5)
         if name.endswith("accuracy"):
             panel.xaxis.set_major_formatter(PercentFormatter(1))
         elif max(scores) >= 1000:
