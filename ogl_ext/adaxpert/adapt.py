@@ -61,7 +61,7 @@ def run_adapt(
     objects = {n: s for n, s in sources.items() if not isinstance(s, str | os.PathLike | None)}
     asked = _asked(settings | sources | dict.fromkeys(objects, PYTHON_OBJECT))
     given = inherit(history.given(resume), asked)
-    chosen = before_loading(shared(given))
+    chosen = before_loading(history.reading() | shared(given))
     configured("sampler", SAMPLERS, chosen.sampler, chosen.sampler_options)
     configured("method", METHODS, given.get("method", "none"), chosen.method_options)
     first: Any = SMALLEST
@@ -98,6 +98,11 @@ def _asked(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _check_same_input(asked: Mapping[str, Any], like: Preprocessing) -> None:
+    if asked.get("reader_version", like.reader_version) != like.reader_version:
+        raise InputError(
+            f"The first call fixed --reader-version at {like.reader_version}. Leave it out, or "
+            "start afresh with another --out."
+        )
     size, crops = asked.get("image_size"), like.centre_crop is not None
     resized = size is not None and (size, size) != (like.height, like.width)
     if resized or asked.get("resized_crops", crops) != crops:

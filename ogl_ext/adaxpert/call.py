@@ -44,7 +44,7 @@ class Caller:
 
     def prepare(self, data: Data) -> tuple[Job, Options]:
         """Fill in the preset, and refuse what could not finish."""
-        given = self.given
+        given = self.given | {"reader_version": data.preprocessing.reader_version}
         if (current := self.history.current) is not None:
             channels = config.read_config(current)["settings"]["channels"]
             if given.get("channels", channels) != channels:

@@ -58,6 +58,12 @@ class History:
                 return checked(read_json(file).get("given", {}))
         return {}
 
+    def reading(self) -> dict[str, Any]:
+        """The way of reading files that the first model was begun with."""
+        if not (self.folder(1) / config.FILE).exists():
+            return {}
+        return {"reader_version": config.read_config(self.folder(1))["settings"]["reader_version"]}
+
     def start(self) -> Stages | None:
         """The architecture that the first model was begun with."""
         file = self.folder(1) / config.FILE

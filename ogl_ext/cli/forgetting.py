@@ -16,6 +16,7 @@ _SETTINGS = {
     "preset": "quick (default), or paper: the published supernet and 30 epochs a stage",
     "data": None,
     "test_data": None,
+    "class_level": None,
     "image_size": "resize images to this side (quick: 14, except for digits)",
     "space": None,
     "cells": None,

@@ -1,27 +1,40 @@
 """One image file to upright pixels."""
 
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from typing import IO
 
+import imagecodecs
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from ogl_ext.data.limits import MAX_IMAGE_FILE_BYTES, MAX_IMAGE_PIXELS
+from ogl_ext.data import tiff
+from ogl_ext.data.limits import MAX_IMAGE_FILE_BYTES, MAX_IMAGE_PIXELS, TOO_MANY_PIXELS
+from ogl_ext.data.transparency import ALPHA_IGNORED, ON_BLACK, flatten, treatment
+from ogl_ext.data.versions import FIRST, NEWEST
+from ogl_ext.data.wording import ONLY_2D
 from ogl_ext.errors import InputError
 
 # Named, because some of Pillow's other readers start outside programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM")
-_ORIENTATION_TAG = 0x0112
-_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
+_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+_NOT_2D_SUFFIXES = {
+    *(".avi", ".dcm", ".edf", ".flac", ".mha", ".mov", ".mp3", ".mp4", ".nii", ".nrrd", ".ogg"),
+    ".wav",
 }
-_TOO_MANY_PIXELS = f"over the limit of {MAX_IMAGE_PIXELS // 10**6} megapixels"
+_ORIENTATION_TAG = 0x0112
+# By EXIF orientation: whether to swap the axes, and then the step along rows and along columns.
+_UPRIGHT = {
+    2: (False, 1, -1),
+    3: (False, -1, -1),
+    4: (False, -1, 1),
+    5: (True, 1, 1),
+    6: (True, 1, -1),
+    7: (True, -1, -1),
+    8: (True, -1, 1),
+}
+_AS_STORED = False, 1, 1
 
 
 class UnreadableImageError(InputError):
@@ -32,58 +45,123 @@ class UnreadableImageError(InputError):
 
 @dataclass(frozen=True)
 class Decoded:
-    pixels: np.ndarray  # H×W×1 or H×W×3; bytes, unless the file has more than 8 bits of gray
+    pixels: np.ndarray  # H×W×C; bytes, unless the file has more than 8 bits
     size: tuple[int, int]  # upright height and width in the file, which `pixels` may be below
     stored_in_colour: bool
+    remarks: tuple[str, ...] = ()  # what was decided, each to follow "3 images"
 
 
-def decode(path: Path, least_side: int) -> Decoded:
+def decode(path: Path, least_side: int, version: int = NEWEST) -> Decoded:
     """Read a file. A large JPEG is decoded at a fraction of its size, down to `least_side`."""
     try:
         if not path.is_file():
-            raise UnreadableImageError(path, "no such file, or not a regular file")
+            raise InputError("no such file, or not a regular file")
         length = path.stat().st_size
         if length == 0:
-            raise UnreadableImageError(path, "the file is empty")
+            raise InputError("the file is empty")
         if length > MAX_IMAGE_FILE_BYTES:
-            raise UnreadableImageError(path, f"over the limit of {MAX_IMAGE_FILE_BYTES >> 20} MiB")
-        with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
-            full_size = image.size
-            if image.width * image.height > MAX_IMAGE_PIXELS:
-                raise UnreadableImageError(path, _TOO_MANY_PIXELS)
-            image.draft(None, (least_side, least_side))
-            reduced = image.size != full_size
-            image.load()
-            turn = _upright_turn(image)
-            upright = image if turn is None else image.transpose(turn)
-            width, height = full_size if reduced else image.size
-            if upright.size != image.size:
-                width, height = height, width
-            stored_in_colour = Image.getmodebase(image.mode) == "RGB"
-            return Decoded(picture_pixels(upright), (height, width), stored_in_colour)
-    except (UnreadableImageError, MemoryError):
+            raise InputError(f"over the limit of {MAX_IMAGE_FILE_BYTES >> 20} MiB")
+        with path.open("rb") as file:
+            return _decode(file, least_side, version)
+    except MemoryError:
         raise
+    except InputError as error:
+        raise UnreadableImageError(path, str(error)) from error
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
-        raise UnreadableImageError(path, _TOO_MANY_PIXELS) from error
+        raise UnreadableImageError(path, TOO_MANY_PIXELS) from error
     except UnidentifiedImageError as error:
-        reason = "not a readable PNG, JPEG, BMP, WebP, TIFF, GIF or PNM image"
+        newer = "" if version == FIRST else "AVIF, HEIC, "
+        reason = f"not a readable PNG, JPEG, BMP, WebP, {newer}TIFF, GIF or PNM image"
+        if _NOT_2D_SUFFIXES & {suffix.lower() for suffix in path.suffixes}:
+            reason += f". {ONLY_2D}"
         raise UnreadableImageError(path, reason) from error
-    except Exception as error:  # Pillow's decoders raise many types on damaged files
+    except Exception as error:  # the decoders raise many types on damaged files
         raise UnreadableImageError(path, f"cannot be decoded ({error})") from error
 
 
-def _upright_turn(image: Image.Image) -> Image.Transpose | None:
+def _decode(file: IO[bytes], least_side: int, version: int) -> Decoded:
+    header = file.read(32)
+    file.seek(0)
+    if version > FIRST and header[:4] in tiff.SIGNATURES and (found := tiff.read(file)):
+        array = found.pixels
+        return _upright(array, array.shape[:2], found.orientation, True, found.remarks)
+    with Image.open(file, formats=_formats(header, version)) as image:
+        full_size = image.size
+        if image.width * image.height > MAX_IMAGE_PIXELS:
+            raise InputError(TOO_MANY_PIXELS)
+        image.draft(None, (least_side, least_side))
+        reduced = image.size != full_size
+        image.load()
+        width, height = full_size if reduced else image.size
+        # Pillow keeps 8 bits of a PNG's 16, unless it is plain gray. The header has both facts.
+        if version > FIRST and image.format == "PNG" and header[24] == 16 and header[25]:
+            file.seek(0)
+            array, remarks = _wide_png(file.read())
+        else:
+            array, remarks = picture_pixels(image, version)
+        in_colour = Image.getmodebase(image.mode) == "RGB"
+        return _upright(array, (height, width), _orientation(image), in_colour, remarks)
+
+
+def _formats(header: bytes, version: int) -> tuple[str, ...]:
+    if version == FIRST:
+        return _FORMATS
+    if header[4:8] != b"ftyp" or header[8:12] not in _HEIF_BRANDS or b"avif" in header:
+        return *_FORMATS, "AVIF"
     try:
-        return _UPRIGHT.get(image.getexif().get(_ORIENTATION_TAG, 1))
+        _register_heif()
+    except ImportError:
+        raise InputError('HEIC needs the heic extra: pip install "ogl_ext[heic]"') from None
+    return "HEIF", "AVIF"
+
+
+@cache
+def _register_heif() -> None:
+    from pillow_heif import register_heif_opener
+
+    register_heif_opener()
+
+
+def _orientation(image: Image.Image) -> int:
+    try:
+        orientation = image.getexif().get(_ORIENTATION_TAG, 1)
+        return orientation if orientation in _UPRIGHT else 1
     except Exception:  # damaged EXIF data does not spoil the picture
-        return None
+        return 1
 
 
-def picture_pixels(image: Image.Image) -> np.ndarray:
-    """H×W×1 or H×W×3 pixels, with anything transparent laid over white."""
+def _upright(
+    array: np.ndarray,
+    size: tuple[int, ...],
+    orientation: int,
+    in_colour: bool,
+    remarks: tuple[str, ...],
+) -> Decoded:
+    swap, down, across = _UPRIGHT.get(orientation, _AS_STORED)
+    height, width = size[::-1] if swap else size
+    turned = (array.swapaxes(0, 1) if swap else array)[::down, ::across]
+    return Decoded(np.ascontiguousarray(turned), (height, width), in_colour, remarks)
+
+
+def _wide_png(content: bytes) -> tuple[np.ndarray, tuple[str, ...]]:
+    array = imagecodecs.png_decode(content)
+    if array.shape[2] == 3:
+        return array, ()
+    flat, remark = flatten(array[..., :-1], array[..., -1:], 65535, 65535)
+    return flat, (remark,) if remark else ()
+
+
+def picture_pixels(image: Image.Image, version: int) -> tuple[np.ndarray, tuple[str, ...]]:
+    """H×W×1 or H×W×3 pixels without transparency, and remarks as in `Decoded`."""
     if image.mode.startswith(("I", "F")):
-        return np.asarray(image)[..., None]
-    gray = Image.getmodebase(image.mode) == "L"
+        return np.asarray(image)[..., None], ()
+    mode, remark = "L" if Image.getmodebase(image.mode) == "L" else "RGB", None
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.atleast_3d(np.asarray(image.convert("L" if gray else "RGB")))
+        image = image.convert("RGBA")
+        if version > FIRST:
+            layers = np.asarray(image)
+            remark = treatment(layers[..., :3], layers[..., 3:], 255, 255)
+        if remark != ALPHA_IGNORED:
+            background = Image.new("RGBA", image.size, "black" if remark == ON_BLACK else "white")
+            image = Image.alpha_composite(background, image)
+    return np.atleast_3d(np.asarray(image.convert(mode))), (remark,) if remark else ()

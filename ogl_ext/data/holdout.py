@@ -1,9 +1,11 @@
 """Stratified hold-outs that depend on the pictures alone: not on seeds, names or file order."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from ogl_ext.data.versions import FIRST
+from ogl_ext.data.wording import listed
 from ogl_ext.errors import InputError
 
 # The share of each class that is held out, and the most images that takes in all.
@@ -26,10 +28,15 @@ def complete_splits(
     keys: np.ndarray,
     classes: Sequence[str],
     origin: str,
+    sample: Callable[[int], str],
+    version: int,
 ) -> tuple[dict[str, np.ndarray], list[str]]:
     """Positions for "train", "valid" and "test", which share no picture, and notes on how."""
     splits = dict(given)
-    notes = _remove_copies(splits, keys)
+    notes = [] if version == FIRST else _remove_disputed(splits, labels, keys, classes, sample)
+    if "test" in splits and not len(splits["test"]):
+        raise InputError(f"{origin}: no test image is left. {notes[0]}")
+    notes += _remove_copies(splits, keys)
     if "valid" in splits and not len(splits["valid"]):
         del splits["valid"]
     missing = [name for name in _SHARES if name not in splits]
@@ -59,7 +66,7 @@ def complete_splits(
         pieces["train"].append(members[group >= start])
     splits.update({name: np.concatenate(parts) for name, parts in pieces.items()})
 
-    # A picture filed under two classes may still have gone to two splits.
+    # In the first version, a picture filed under two classes may have gone to two splits.
     notes += _remove_copies(splits, identities)
     if not len(splits["valid"]) or len(np.unique(labels[splits["train"]])) < len(classes):
         raise InputError(
@@ -70,6 +77,30 @@ def complete_splits(
         held = " and ".join(f"{len(splits[name]):,} for {_PURPOSES[name]}" for name in missing)
         notes.append(f"Images held out, evenly from each class: {held}.")
     return splits, notes
+
+
+def _remove_disputed(
+    splits: dict[str, np.ndarray],
+    labels: np.ndarray,
+    keys: np.ndarray,
+    classes: Sequence[str],
+    sample: Callable[[int], str],
+) -> list[str]:
+    """Leave out every picture that has two classes, since nothing says which is right."""
+    order = np.lexsort((labels, keys))
+    earlier, later = order[:-1], order[1:]
+    clashes = (keys[earlier] == keys[later]) & (labels[earlier] != labels[later])
+    if not clashes.any():
+        return []
+    earlier, later = earlier[clashes], later[clashes]
+    disputed = np.isin(keys, keys[earlier])
+    splits.update({name: members[~disputed[members]] for name, members in splits.items()})
+    names = listed(classes[label] for label in np.unique(labels[disputed]))
+    return [
+        f"Pictures left out because they are filed under several classes ({names}): "
+        f"{len(np.unique(keys[earlier])):,}, such as {sample(earlier[0])} and {sample(later[0])}. "
+        "Give each picture one class."
+    ]
 
 
 def _remove_copies(splits: dict[str, np.ndarray], keys: np.ndarray) -> list[str]:
@@ -93,13 +124,13 @@ def _check_counts(
     small = np.flatnonzero(counts <= len(missing))
     if not len(small):
         return
-    listed = ", ".join(f"{classes[label]!r} has {counts[label]}" for label in small[:5])
+    short = ", ".join(f"{classes[label]!r} has {counts[label]}" for label in small[:5])
     more = f", and so do {len(small) - 5:,} more classes" if len(small) > 5 else ""
     purposes = ", ".join(_PURPOSES[name] for name in ("train", *missing))
     raise InputError(
         " ".join(
             [
-                f"{origin}: too few images to split: class {listed}{more}.",
+                f"{origin}: too few images to split: class {short}{more}.",
                 *notes,
                 f"Each class needs at least {len(missing) + 1} ({purposes}).",
                 "Add images, or remove the class.",

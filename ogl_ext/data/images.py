@@ -6,9 +6,12 @@ from typing import Protocol
 
 import numpy as np
 
-from ogl_ext.data import pixels
+from ogl_ext.data import pixels, scale
 from ogl_ext.data.decoding import Decoded
-from ogl_ext.data.pixels import BYTE_RANGE, WORD_RANGE, Range
+from ogl_ext.data.labels import Numbering
+from ogl_ext.data.pixels import BYTE_RANGE, WORD_RANGE, Range, shared_range
+from ogl_ext.data.wording import ONLY_2D
+from ogl_ext.errors import InputError
 
 Skipped = dict[str, str]  # "file" and "reason"
 _CHUNK_VALUES = 2**22
@@ -19,9 +22,10 @@ class Images(Protocol):
     sizes: np.ndarray  # N×2: height and width
     channels: int
     value_range: Range | None  # None when every image holds bytes
+    notes: list[str]
 
     def read(self, index: int, least_side: int) -> np.ndarray:
-        """H×W×C bytes, possibly reduced but not below `least_side`."""
+        """H×W×C pixels for `Preprocessing.to_bytes`, possibly reduced down to `least_side`."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,11 @@ class Part:
     images: Images
     labels: np.ndarray  # indices into `classes`
     classes: tuple[str, ...]
+    numbering: Numbering | None = None  # if the source stores named classes as numbers
+    samples: Sequence[object] = ()  # what to call each image, if not by its position
+
+    def sample(self, index: int) -> str:
+        return str(self.samples[index]) if self.samples else f"image {index} of {self.origin}"
 
 
 @dataclass(frozen=True)
@@ -41,21 +50,21 @@ class Source:
     parts: dict[str, Part]
     flip: bool = False
     skipped: list[Skipped] = field(default_factory=list)
-
-
-def shared_range(own: Range, training: Range | None) -> Range:
-    """Further splits take the training images' scale, unless both are on a usual one."""
-    usual = (pixels.UNIT_RANGE, BYTE_RANGE)
-    return own if training is None or (own in usual and training in usual) else training
+    notes: list[str] = field(default_factory=list)
 
 
 class ArrayImages:
-    def __init__(self, array: np.ndarray, origin: str, training_range: Range | None = None) -> None:
-        array = pixels.channels_last(array, origin)
+    def __init__(
+        self, array: np.ndarray, origin: str, training_range: Range | None, version: int
+    ) -> None:
+        stored_shape, array = array.shape, pixels.channels_last(array, origin)
+        self.notes = _shape_notes(stored_shape, array.shape, origin)
         self.value_range: Range | None = None
         if array.dtype != np.uint8:
-            own = pixels.nominal_range(*pixels.extremes(array, origin))
-            self.value_range = shared_range(own, training_range)
+            pixels.extremes(array, origin)
+            spreads = np.array([scale.spread(one, (one.min(), one.max())) for one in array])
+            self.value_range = shared_range(scale.choose(spreads, version), training_range)
+            self.notes += scale.clipping_notes(spreads, self.value_range, origin)
             converted = np.empty(array.shape, np.uint8)
             step = max(1, _CHUNK_VALUES // array[0].size)
             for start in range(0, len(array), step):
@@ -73,6 +82,16 @@ class ArrayImages:
         return self.array[index]
 
 
+def _shape_notes(stored: tuple[int, ...], read: tuple[int, ...], origin: str) -> list[str]:
+    """For shapes that signals and volumes have too."""
+    _, height, width, channels = read
+    if len(stored) == 2:
+        return [f"{origin}: each row is read as a gray image of {height}×{width}. {ONLY_2D}."]
+    if channels > 4:
+        return [f"{origin}: the axis of length {channels} is read as channels. {ONLY_2D}."]
+    return []
+
+
 @dataclass(frozen=True, slots=True)
 class Survey:
     """What one look at an image found."""
@@ -81,14 +100,16 @@ class Survey:
     size: tuple[int, int]
     channels: int  # 1 if it looks gray
     stored_channels: int
-    extremes: Range | None  # None for bytes
+    spread: scale.Spread | None  # None for bytes
     nominal: Range | None
+    remarks: tuple[str, ...]
 
 
 def survey(decoded: Decoded, origin: object) -> Survey:
-    image, extremes, nominal = decoded.pixels, None, None
+    image, spread, nominal = decoded.pixels, None, None
     if image.dtype != np.uint8:
         extremes = pixels.extremes(image, origin)
+        spread = scale.spread(image, extremes)
         nominal = pixels.nominal_range(*extremes) if image.dtype.kind == "f" else WORD_RANGE
         # A wider copy of an 8-bit picture is the same picture.
         narrow = pixels.to_bytes(image, nominal)
@@ -96,17 +117,21 @@ def survey(decoded: Decoded, origin: object) -> Survey:
         image = narrow if exact else image.astype(np.float64)
     channels = 1 if image.shape[2] == 3 and pixels.is_gray(image) else image.shape[2]
     stored = image.shape[2] if decoded.stored_in_colour else channels
-    return Survey(pixels.content_key(image), decoded.size, channels, stored, extremes, nominal)
+    key = pixels.content_key(image)
+    return Survey(key, decoded.size, channels, stored, spread, nominal, decoded.remarks)
 
 
 class LazyImages:
-    """Images that `fetch(index, least_side)` decodes anew each time."""
+    """Images that `fetch(index, least_side)` decodes anew each time. `samples` names them."""
 
     def __init__(
         self,
         fetch: Callable[[int, int], Decoded],
         surveys: Sequence[Survey],
+        samples: Sequence[object],
+        origin: str,
         training_range: Range | None,
+        version: int,
     ) -> None:
         self._fetch = fetch
         self.keys = np.array([one.key for one in surveys], np.uint64)
@@ -115,15 +140,47 @@ class LazyImages:
         self.channels = max(
             max(one.channels for one in surveys), min(one.stored_channels for one in surveys)
         )
+        _check_channels(surveys, samples)
+        self.notes = _remark_notes(surveys, samples)
         self.value_range: Range | None = None
-        if wide := [one.extremes for one in surveys if one.extremes]:
-            own = pixels.nominal_range(min(low for low, _ in wide), max(high for _, high in wide))
+        if wide := [one.spread for one in surveys if one.spread]:
+            spreads = np.array(wide)
+            own = scale.choose(spreads, version)
             # Among 8-bit files a dark 16-bit one is just dark; alone, such files are 12-bit data.
             if len(wide) < len(surveys) and any(one.nominal == WORD_RANGE for one in surveys):
                 own = WORD_RANGE
             self.value_range = shared_range(own, training_range)
+            self.notes += scale.clipping_notes(spreads, self.value_range, origin)
 
     def read(self, index: int, least_side: int) -> np.ndarray:
         return pixels.to_bytes(
             self._fetch(index, least_side).pixels, self.value_range or BYTE_RANGE
         )
+
+
+class FileImages(LazyImages):
+    """Files are left for the `Preprocessing` to scale one by one, exactly as `predict` does."""
+
+    def read(self, index: int, least_side: int) -> np.ndarray:
+        return self._fetch(index, least_side).pixels
+
+
+def _check_channels(surveys: Sequence[Survey], samples: Sequence[object]) -> None:
+    examples = {one.channels: sample for one, sample in zip(surveys, samples, strict=True)}
+    if len(examples) > 1 and examples.keys() != {1, 3}:
+        fewest, most = min(examples), max(examples)
+        raise InputError(
+            f"{examples[most]} has {most} channels, but {examples[fewest]} has {fewest}. Store "
+            "all images with the same channels."
+        )
+
+
+def _remark_notes(surveys: Sequence[Survey], samples: Sequence[object]) -> list[str]:
+    remarked: dict[str, list[object]] = {}
+    for one, sample in zip(surveys, samples, strict=True):
+        for remark in one.remarks:
+            remarked.setdefault(remark, []).append(sample)
+    return [
+        f"Some images ({len(some):,}, such as {some[0]}) {remark}."
+        for remark, some in remarked.items()
+    ]

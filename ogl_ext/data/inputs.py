@@ -5,13 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ogl_ext.data import pixels
 from ogl_ext.data.decoding import decode
-from ogl_ext.data.images import ArrayImages, shared_range
+from ogl_ext.data.images import ArrayImages
 from ogl_ext.data.limits import MIN_SIDE
 from ogl_ext.data.preprocessing import Preprocessing
 from ogl_ext.data.readers import npz
-from ogl_ext.data.readers.folders import files_under
+from ogl_ext.data.readers.walk import files_under
 from ogl_ext.data.workers import for_each_image
 from ogl_ext.errors import InputError
 
@@ -43,7 +42,7 @@ def read_inputs(paths: Sequence[str | Path], preprocessing: Preprocessing) -> It
 
 def _expand(path: Path) -> list[Path]:
     try:
-        files = list(files_under(path)) if path.is_dir() else [path]
+        files = files_under(path) if path.is_dir() else [path]
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
     if not files:
@@ -52,16 +51,8 @@ def _expand(path: Path) -> list[Path]:
 
 
 def _read_image(path: Path, preprocessing: Preprocessing) -> np.ndarray:
-    image, training = decode(path, preprocessing.least_side).pixels, preprocessing.value_range
-    if image.dtype != np.uint8:
-        own = pixels.nominal_range(*pixels.extremes(image, path))
-        # One 16-bit file says nothing of its scale: it may just be dark.
-        if image.dtype.kind != "f" and training in (None, pixels.UNIT_RANGE):
-            scale = pixels.WORD_RANGE
-        else:
-            scale = shared_range(own, training)
-        image = pixels.to_bytes(image, scale)
-    return _fit(image, preprocessing, path)
+    image = decode(path, preprocessing.least_side, preprocessing.reader_version).pixels
+    return _fit(preprocessing.to_bytes(image, path), preprocessing, path)
 
 
 def _read_arrays(path: Path, preprocessing: Preprocessing) -> Iterator[Input]:
@@ -70,7 +61,8 @@ def _read_arrays(path: Path, preprocessing: Preprocessing) -> Iterator[Input]:
     if not keys:
         raise InputError(f"{path}: has no array of images. Save it under the key images.")
     for key in keys:
-        images = ArrayImages(archive.read(key), f"{path}[{key}]", preprocessing.value_range)
+        scale, version = preprocessing.value_range, preprocessing.reader_version
+        images = ArrayImages(archive.read(key), f"{path}[{key}]", scale, version)
         if images.sizes[0].min() < MIN_SIDE:  # one H×W×3 image reads as H images of W×3
             raise InputError(
                 f"{path}[{key}]: reads as {len(images.array):,} images with a side under "

@@ -3,7 +3,9 @@
 from ogl_ext.errors import InputError
 
 MAX_IMAGE_PIXELS = 80_000_000
+TOO_MANY_PIXELS = f"over the limit of {MAX_IMAGE_PIXELS // 10**6} megapixels"
 MAX_IMAGE_FILE_BYTES = 512 * 2**20
+MAX_IMAGE_BYTES = 2**30
 MAX_ARRAY_BYTES = 8 * 2**30
 MAX_CHANNELS = 64
 MAX_CLASSES = 25_000

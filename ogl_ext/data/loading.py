@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,18 +11,20 @@ from ogl_ext.data import limits
 from ogl_ext.data.augmentation import Augmentation
 from ogl_ext.data.holdout import complete_splits
 from ogl_ext.data.images import Part, Skipped
-from ogl_ext.data.labels import are_integers
-from ogl_ext.data.pixels import BYTE_RANGE, UNIT_RANGE
+from ogl_ext.data.labels import Numbering, are_integers
+from ogl_ext.data.pixels import BYTE_RANGE, UNIT_RANGE, WORD_RANGE
 from ogl_ext.data.preprocessing import Preprocessing
 from ogl_ext.data.readers import DataSource, Request, read_source, source_name
 from ogl_ext.data.split import Pool, Split
+from ogl_ext.data.versions import DEFAULT_LONGEST_SIDE, FIRST, NEWEST
+from ogl_ext.data.wording import ONLY_2D, listed
 from ogl_ext.data.workers import Progress, in_order
 from ogl_ext.errors import InputError
 
-DEFAULT_LONGEST_SIDE = 128
 MAX_HELD_BYTES = 2 * 2**30
 _IMAGENET_SIDE, _IMAGENET_CENTRE_CROP = 224, 0.875
 _STATISTICS_IMAGES = 5_000
+_STARVED_RATIO = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,15 +71,22 @@ def load_data(
     resized_crops: bool = False,
     progress: Progress | None = None,
     like: Preprocessing | None = None,
+    class_level: int | None = None,
+    reader_version: int = NEWEST,
 ) -> Data:
     """Read a named data set, a path or a torch `Dataset`; docs/data.md has the formats.
 
     `image_size` is a side, or a height and a width. `flip` overrides the default, which is to
     mirror only data known to allow it. `resized_crops` selects ImageNet's preprocessing.
     `like` is an existing model's preprocessing, which then holds in place of the data's own.
+    `class_level` is the level of folders that names the classes, from 1. `reader_version` 1 reads
+    as release 0.1 did; `like` brings its own.
     """
     size = _requested_size(image_size, resized_crops)
-    found = read_source(source, Request(progress, like.value_range if like else None))
+    version = like.reader_version if like else reader_version
+    request = Request(progress, like.value_range if like else None, False, version, class_level)
+    found = read_source(source, request)
+    notes = list(found.notes)
     name, parts, skipped = source_name(source), dict(found.parts), list(found.skipped)
     if "train" not in parts:
         if len(parts) > 1:
@@ -86,24 +95,37 @@ def load_data(
             )
         parts = {"train": parts.popitem()[1]}
     if test_source is not None:
-        extra = read_source(test_source, Request(progress, parts["train"].images.value_range, True))
+        extra = read_source(test_source, replace(request.after(parts["train"]), test_only=True))
         parts["test"] = next(extra.parts[n] for n in ("test", "valid", "train") if n in extra.parts)
         skipped += extra.skipped
+        notes += extra.notes
 
     classes = _training_classes(parts["train"])
-    notes: list[str] = []
-    labels = np.concatenate([_labels(p, parts["train"], classes, notes) for p in parts.values()])
-    preprocessing = like or _preprocessing(parts, size, resized_crops)
+    labels = np.concatenate(
+        [_labels(part, parts["train"], classes, notes, version) for part in parts.values()]
+    )
+    preprocessing = like or _preprocessing(parts, size, resized_crops, version)
     pool = Pool([part.images for part in parts.values()], labels, preprocessing)
     ends = np.cumsum([len(part.labels) for part in parts.values()])
     given = dict(zip(parts, np.split(np.arange(len(labels)), ends[:-1]), strict=True))
-    positions, split_notes = complete_splits(given, labels, pool.keys, classes, name)
+
+    def sample(position: int) -> str:
+        split = next(split for split, members in given.items() if position <= members[-1])
+        return parts[split].sample(position - given[split][0])
+
+    positions, split_notes = complete_splits(
+        given, labels, pool.keys, classes, name, sample, version
+    )
     train, valid, test = (Split(pool, positions[n]).spread() for n in ("train", "valid", "test"))
 
     values = len(labels) * preprocessing.height * preprocessing.width * preprocessing.channels
     if values <= MAX_HELD_BYTES and not resized_crops:
         pool.hold_in_memory(progress)
-    mean, std = _statistics(train)
+    histograms = _histograms(train)
+    mean, std = _statistics(histograms)
+    if version > FIRST:
+        notes += [note for part in parts.values() for note in part.images.notes]
+        notes += [*_numbering_notes(parts), *_scale_notes(parts, histograms)]
     notes += [*_pixel_notes(pool), *split_notes]
     if flip is None and not found.flip and preprocessing.channels == 3:
         notes.append("Images are not mirrored. If a mirror image keeps its class, add --flip.")
@@ -119,7 +141,7 @@ def load_data(
         flip=found.flip if flip is None else flip,
         samples=len(labels),
         skipped=tuple(skipped),
-        notes=tuple(notes),
+        notes=tuple(dict.fromkeys(notes)),
         fingerprint=_fingerprint((train, valid, test), classes),
     )
 
@@ -153,30 +175,54 @@ def _training_classes(train: Part) -> tuple[str, ...]:
     return classes
 
 
-def _labels(part: Part, train: Part, classes: Sequence[str], notes: list[str]) -> np.ndarray:
+def _labels(
+    part: Part, train: Part, classes: Sequence[str], notes: list[str], version: int
+) -> np.ndarray:
     """The part's labels as indices into `classes`, matched by name."""
     index = {name: position for position, name in enumerate(classes)}
     names = part.classes
-    # Bare numbers beside named training classes count through the training data's names.
-    numbered = are_integers(names) and not any(are_integers([name]) for name in train.classes)
-    if numbered and all(0 <= int(name) < len(train.classes) for name in names):
-        names = tuple(train.classes[int(name)] for name in names)
-        notes.append(
-            f"The labels in {part.origin} are numbers, taken to follow the training classes' "
-            f"order: 0 is {train.classes[0]!r}, 1 is {train.classes[1]!r}."
-        )
+    # Bare numbers beside named training classes mean what they do in training, or else count
+    # through its names.
+    if are_integers(names) and not any(are_integers([name]) for name in train.classes):
+        stored = train.numbering if version > FIRST else None
+        for numbering in (stored or {}, dict(enumerate(train.classes))):
+            if all(int(name) in numbering for name in names):
+                names = tuple(numbering[int(name)] for name in names)
+                notes.append(
+                    f"The labels in {part.origin} are numbers, taken to follow the training "
+                    f"classes' order: {_first_numbers(numbering)}."
+                )
+                break
     labels = np.array([index.get(name, -1) for name in names], np.int64)[part.labels]
     if labels.min() < 0:
-        unknown = names[part.labels[labels.argmin()]]
+        first = int(labels.argmin())
         raise InputError(
-            f"{part.origin}: class {unknown!r} has no training images. Spell it as in the "
-            "training data, add training images for it, or remove it."
+            f"{part.sample(first)}: its class {names[part.labels[first]]!r} has no training "
+            "images. Spell it as in the training data, add training images for it, or remove it."
         )
     return labels
 
 
+def _first_numbers(numbering: Numbering) -> str:
+    return ", ".join(f"{number} is {name!r}" for number, name in list(numbering.items())[:2])
+
+
+def _numbering_notes(parts: dict[str, Part]) -> list[str]:
+    """Labels that do not start at 0 could be paired with the names in another way."""
+    train = parts["train"]
+    return [
+        f"The labels in {part.origin} do not start at 0, and are read so that "
+        f"{_first_numbers(part.numbering)}. If that is wrong, number them from 0, in the order "
+        "of the names."
+        for part in parts.values()
+        if part.numbering
+        and list(part.numbering)[part.labels.min()] != 0
+        and (part is train or part.numbering != train.numbering)
+    ]
+
+
 def _preprocessing(
-    parts: dict[str, Part], size: tuple[int, int] | None, resized_crops: bool
+    parts: dict[str, Part], size: tuple[int, int] | None, resized_crops: bool, version: int
 ) -> Preprocessing:
     train = parts["train"]
     channels = train.images.channels
@@ -186,35 +232,58 @@ def _preprocessing(
                 f"{part.origin}: images have {part.images.channels} channels, but the training "
                 f"images have {channels}. Store them alike."
             )
-    height, width = size or _default_size(train)
+    height, width = size or _default_size(train, version)
     centre_crop = _IMAGENET_CENTRE_CROP if resized_crops else None
-    return Preprocessing(channels, height, width, centre_crop, train.images.value_range)
+    return Preprocessing(channels, height, width, centre_crop, train.images.value_range, version)
 
 
-def _default_size(train: Part) -> tuple[int, int]:
+def _default_size(train: Part, version: int) -> tuple[int, int]:
     height, width = np.quantile(train.images.sizes, 0.5, axis=0, method="lower").tolist()
     if min(height, width) < limits.MIN_SIDE:
         raise InputError(
             f"{train.origin}: the images are {height}×{width}, and the least side is "
-            f"{limits.MIN_SIDE}. Check their shape, or enlarge them with --image-size."
+            f"{limits.MIN_SIDE}. {ONLY_2D}. Check their shape, or enlarge them with --image-size."
         )
-    scale = min(1, DEFAULT_LONGEST_SIDE / max(height, width))
+    scale = min(1, DEFAULT_LONGEST_SIDE[version] / max(height, width))
     return max(limits.MIN_SIDE, round(height * scale)), max(limits.MIN_SIDE, round(width * scale))
 
 
-def _statistics(train: Split) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """Mean and deviation from integer histograms, so that no thread count can change them."""
+def _histograms(train: Split) -> np.ndarray:
+    """Each channel's count of each level. They are integers, so no thread count changes them."""
 
     def histogram(positions: np.ndarray) -> np.ndarray:
         planes = np.moveaxis(train.pool.read(positions), 3, 0)
         return np.stack([np.bincount(plane.ravel(), minlength=256) for plane in planes])
 
     sample = train.positions[:_STATISTICS_IMAGES]
-    counts = np.sum(list(in_order(histogram, np.array_split(sample, len(sample) // 64 + 1))), 0)
+    return np.sum(list(in_order(histogram, np.array_split(sample, len(sample) // 64 + 1))), 0)
+
+
+def _statistics(counts: np.ndarray) -> tuple[tuple[float, ...], tuple[float, ...]]:
     shares, levels = counts / counts.sum(axis=1, keepdims=True), np.arange(256) / 255
     mean = (shares * levels).sum(axis=1)
     std = np.sqrt((shares * (levels - mean[:, None]) ** 2).sum(axis=1))
     return tuple(mean.tolist()), tuple(np.where(std > 0, std, 1.0).tolist())
+
+
+def _scale_notes(parts: dict[str, Part], histograms: np.ndarray) -> list[str]:
+    """Where one scale for all splits and channels serves some of them badly."""
+    if parts["train"].images.value_range is None:
+        return [
+            f"{part.origin} has pixel values up to {found[1]:g}, but the training images are "
+            "8-bit, so the two may be on different scales. Store them alike."
+            for part in parts.values()
+            if (found := part.images.value_range)
+            and found not in (UNIT_RANGE, BYTE_RANGE, WORD_RANGE)
+        ]
+    levels = np.count_nonzero(histograms, axis=1)
+    starved = np.flatnonzero(levels * _STARVED_RATIO < levels.max()) + 1
+    if not len(starved):
+        return []
+    return [
+        f"All channels share one scale, on which few levels are left of channel "
+        f"{listed(starved.tolist())}. If those have other units, scale each channel yourself."
+    ]
 
 
 def _pixel_notes(pool: Pool) -> list[str]:

@@ -5,6 +5,7 @@ import hashlib
 import numpy as np
 
 from ogl_ext.data.limits import MAX_CHANNELS
+from ogl_ext.data.wording import ONLY_2D
 from ogl_ext.errors import InputError
 
 Range = tuple[float, float]
@@ -44,13 +45,19 @@ def nominal_range(low: float, high: float) -> Range:
     return low, high if high > low else low + max(1, abs(low))
 
 
+def shared_range(own: Range, training: Range | None) -> Range:
+    """Further splits take the training images' scale, unless both are on a usual one."""
+    usual = (UNIT_RANGE, BYTE_RANGE)
+    return own if training is None or (own in usual and training in usual) else training
+
+
 def to_bytes(pixels: np.ndarray, value_range: Range) -> np.ndarray:
     """Map `value_range` linearly to 0..255. Bytes stay as they are."""
     if pixels.dtype == np.uint8:
         return pixels
     low, high = value_range
-    scaled = (pixels.astype(np.float64) - low) / (high - low) * 255
-    return np.rint(scaled.clip(0, 255)).astype(np.uint8)
+    scaled = (pixels.astype(np.float64).clip(low, high) - low) / (high - low) * 255
+    return np.rint(scaled).astype(np.uint8)
 
 
 def channels_last(images: np.ndarray, origin: object) -> np.ndarray:
@@ -69,8 +76,8 @@ def channels_last(images: np.ndarray, origin: object) -> np.ndarray:
         if fits_last != fits_first and (last if fits_last else first) <= MAX_CHANNELS:
             return images if fits_last else images.transpose(0, 2, 3, 1)
     raise InputError(
-        f"{origin}: cannot tell height, width and channels from the shape {shape}. Reshape the "
-        f"images to N×H×W or N×H×W×C, with 1 to 4 channels (up to {MAX_CHANNELS} if square)."
+        f"{origin}: cannot tell height, width and channels from the shape {shape}. {ONLY_2D}. "
+        f"Reshape them to N×H×W or N×H×W×C, with 1 to 4 channels (up to {MAX_CHANNELS} if square)."
     )
 
 

@@ -7,7 +7,9 @@ from typing import Any, Self
 import numpy as np
 from PIL import Image
 
-from ogl_ext.data.pixels import Range
+from ogl_ext.data import pixels
+from ogl_ext.data.pixels import UNIT_RANGE, WORD_RANGE, Range
+from ogl_ext.data.versions import FIRST, NEWEST
 from ogl_ext.errors import InputError
 
 Box = tuple[float, float, float, float]  # left, top, right, bottom, as shares of the image
@@ -23,11 +25,24 @@ class Preprocessing:
     centre_crop: float | None = None
     # Black and white in the training pixels; None if those were bytes.
     value_range: Range | None = None
+    # How files are read; see versions.py. It is the `format_version` of the JSON form.
+    reader_version: int = FIRST
 
     @property
     def least_side(self) -> int:
         """JPEGs are decoded no smaller than this, which leaves the filter enough to average."""
         return 2 * max(self.height, self.width, 64)
+
+    def to_bytes(self, image: np.ndarray, origin: object) -> np.ndarray:
+        """One file's pixels on the training images' scale."""
+        if image.dtype == np.uint8:
+            return image
+        own, training = pixels.nominal_range(*pixels.extremes(image, origin)), self.value_range
+        # One 16-bit file says nothing of its scale: it may just be dark.
+        words = image.dtype.kind != "f" and training in (None, UNIT_RANGE)
+        if self.reader_version > FIRST and training and (own == training or not words):
+            return pixels.to_bytes(image, training)
+        return pixels.to_bytes(image, WORD_RANGE if words else pixels.shared_range(own, training))
 
     def fit(self, image: np.ndarray, box: Box | None = None) -> np.ndarray:
         """H×W×C bytes of any size, or the `box` in them, at the input's size and channels."""
@@ -61,9 +76,20 @@ class Preprocessing:
         return 0.5 - across, 0.5 - down, 0.5 + across, 0.5 + down
 
     def to_json(self) -> dict[str, Any]:
-        return {**asdict(self), "value_range": self.value_range and list(self.value_range)}
+        """With `least_side`, which a program needs to decode a JPEG to the same pixels."""
+        content = asdict(self) | {"value_range": self.value_range and list(self.value_range)}
+        version = content.pop("reader_version")
+        return {"format_version": version, **content, "least_side": self.least_side}
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> Self:
-        value_range = content["value_range"] and tuple(content["value_range"])
-        return cls(**{**content, "value_range": value_range})
+        values = dict(content)
+        version = values.pop("format_version", FIRST)
+        if version not in range(FIRST, NEWEST + 1):
+            raise InputError(
+                f"The model's preprocessing is in format {version!r}, and this release reads up "
+                f"to {NEWEST}. Upgrade ogl_ext."
+            )
+        values.pop("least_side", None)
+        values["value_range"] = values["value_range"] and tuple(values["value_range"])
+        return cls(**values, reader_version=version)

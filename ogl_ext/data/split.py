@@ -66,7 +66,7 @@ class Pool:
         part = int(np.searchsorted(self._starts, position, side="right")) - 1
         index = int(position - self._starts[part])
         image = self._collections[part].read(index, self.preprocessing.least_side)
-        return self.preprocessing.fit(image, box)
+        return self.preprocessing.fit(self.preprocessing.to_bytes(image, "An image"), box)
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,8 +12,8 @@ from pathlib import Path
 from ogl_ext.errors import InputError
 from ogl_ext.runs.text import read_text
 
-_DELIMITERS = ",;\t|"
-_HEADER_SEARCH_ROWS = 50
+DELIMITERS = ",;\t|"
+HEADER_SEARCH_ROWS = 50
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
 
 
@@ -45,9 +45,9 @@ def read_table(path: str | Path, columns: Sequence[str]) -> Table:
     path = Path(path)
     text = read_text(path)
     try:
-        for delimiter in _DELIMITERS:
-            rows = _rows(text, delimiter)
-            for _, cells in islice(rows, _HEADER_SEARCH_ROWS):
+        for delimiter in DELIMITERS:
+            rows = split_rows(text, delimiter)
+            for _, cells in islice(rows, HEADER_SEARCH_ROWS):
                 header = [cell.casefold() for cell in cells]
                 if set(columns) <= set(header):
                     return _read_body(path, header, rows, columns)
@@ -59,7 +59,8 @@ def read_table(path: str | Path, columns: Sequence[str]) -> Table:
     )
 
 
-def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def split_rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row that is not empty: its line, and its stripped cells up to the last filled one."""
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     for row in reader:
         cells = [cell.strip() for cell in row]

@@ -1,19 +1,16 @@
 """The one reader for text that people write: architectures, settings and tables."""
 
-import codecs
+import math
 from pathlib import Path
+
+from charset_normalizer import CharsetMatch, from_bytes
 
 from ogl_ext.errors import InputError
 
 MAX_TEXT_BYTES = 64 * 2**20
 
-# UTF-32 comes first because its little-endian mark starts with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_UNMARKED_UTF16 = ["utf_16_le", "utf_16_be"]
+_ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252", *_UNMARKED_UTF16]
 
 
 def read_text(path: str | Path) -> str:
@@ -28,20 +25,16 @@ def read_text(path: str | Path) -> str:
             f"{path}: larger than {MAX_TEXT_BYTES >> 20} MiB, the limit for a text file. "
             "Check that this is the file you meant."
         )
-    text = _decode(raw)
-    if text is None or "\0" in text:
+    ruled_out = [] if b"\0" in raw else _UNMARKED_UTF16
+    matches = from_bytes(raw, cp_isolation=_ENCODINGS, cp_exclusion=ruled_out, threshold=math.inf)
+    if not matches or "\0" in (text := str(min(matches, key=_implausibility))):
         raise InputError(f"{path}: not a text file. Save it as plain text in UTF-8.")
     # A trailing Ctrl-Z is the end-of-file mark of DOS tools.
     return text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _decode(raw: bytes) -> str | None:
-    encodings = [encoding for mark, encoding in _MARKS if raw.startswith(mark)][:1]
-    if not encodings and b"\0" in raw[:2]:
-        encodings = ["utf-16-be" if raw[0] == 0 else "utf-16-le"]
-    for encoding in encodings or ["utf-8", "cp1252"]:
-        try:
-            return raw.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-    return None
+def _implausibility(match: CharsetMatch) -> tuple[bool, int, int]:
+    """The library ranks readings as prose, which architectures and tables are not."""
+    text = str(match)
+    rank = min(map(_ENCODINGS.index, match.could_be_from_charset))
+    return "\0" in text, -len(text.encode("ascii", "ignore")), rank

@@ -17,11 +17,13 @@ from ogl_ext.training import seeded_generator
 from ogl_ext.workflows.job import Job
 from ogl_ext.workflows.lifecycle import RESULT
 from ogl_ext.workflows.retrain import SECTIONS, run_retrain
-from ogl_ext.workflows.settings import in_sections
+from ogl_ext.workflows.settings import FIELDS, in_sections
 
 CACHE = "retrained"
 # These say where and how a retraining runs, and not what it is.
 _LOCAL = ("data", "test_data", "device", "backend", "quiet", "checkpoint_seconds")
+# Release 0.1 lacked these. At their defaults, a retraining keeps the name that it had there.
+_LATER = ("class_level", "reader_version")
 _DRAWS_PER_ARCHITECTURE = 100
 
 
@@ -71,7 +73,8 @@ def retrained_accuracy(run: Path, job: Job, architecture: Architecture) -> float
     every = asdict(job.settings)
     settings: dict[str, Any] = {name: every[name] for name in in_sections(*SECTIONS)}
     text = job.space.to_text(architecture)
-    identity = [text, {name: value for name, value in settings.items() if name not in _LOCAL}]
+    unnamed = {*_LOCAL, *(name for name in _LATER if settings[name] == FIELDS[name].default)}
+    identity = [text, {name: value for name, value in settings.items() if name not in unnamed}]
     out = run / CACHE / hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]
     if (out / RESULT).is_file():
         return read_json(out / RESULT)["test_accuracy"]

@@ -147,7 +147,7 @@ def prepare_job(
     preset = PRESETS[chosen.preset](space, _task(data), len(data.train), chosen)
     sources = {name: stored_source(getattr(chosen, name)) for name in ("data", "test_data")}
     values = override(preset | {"resized_crops": chosen.resized_crops, "flip": chosen.flip}, given)
-    values.update(sources)
+    values.update(sources, reader_version=chosen.reader_version)
     return Job(Settings(**values), data, space, device, backend, group)
 
 
@@ -200,4 +200,6 @@ def read_data(
             resized_crops=chosen.resized_crops,
             progress=progress,
             like=like,
+            class_level=chosen.class_level,
+            reader_version=chosen.reader_version,
         )

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from statistics import mean
 from typing import Any
 
+from ogl_ext.data.versions import NEWEST
 from ogl_ext.methods.ogl_filter import OglFilter
 from ogl_ext.spaces import Size, Space, Task
 from ogl_ext.spaces.cell_space import CellSpace
@@ -145,7 +146,7 @@ def before_loading(given: Mapping[str, Any]) -> Settings:
     chosen = Settings(**given)
     imagenet = chosen.preset == "paper" and (chosen.image_size or 0) >= IMAGENET_SIDE
     recipe = {"resized_crops": True, "flip": True} if imagenet else {}
-    return Settings(**{**recipe, **given})
+    return Settings(**{"reader_version": NEWEST, **recipe, **given})
 
 
 def override(base: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:

@@ -73,7 +73,7 @@ def _inherited(source: str, given: Mapping[str, Any]) -> dict[str, Any]:
         return {}
     stored = config.read_config(Path(source))["settings"]
     if "preset" in given:
-        names = ["data", "test_data", "image_size", "flip"]
+        names = ["data", "test_data", "class_level", "reader_version", "image_size", "flip"]
     else:
         names = ["preset", "seed", *in_sections("data", "augmentation", "retraining")]
     return {name: stored[name] for name in names if name in stored}

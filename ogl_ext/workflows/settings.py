@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any
 
+from ogl_ext.data.versions import FIRST, NEWEST
 from ogl_ext.errors import InputError
 from ogl_ext.kernels import BACKENDS, MAX_RANK
 
@@ -45,8 +46,14 @@ class Settings:
     quiet: bool = _setting("run", False, "print nothing but errors")
     space: str = _setting("run", "darts", "darts, nb201, mobilenet or module:factory")
 
-    data: str = _setting("data", "digits", "a data set's name, or a folder or .npz file")
+    data: str = _setting("data", "digits", "a data set's name, or a folder, table or .npz file")
     test_data: str | None = _setting("data", None, "test images (default: the data's own)")
+    class_level: int | None = _setting(
+        "data", None, "level of folders that names the classes; 1 is the first", low=1, high=100
+    )
+    reader_version: int = _setting(
+        "data", FIRST, "way of reading files (default: the newest)", low=FIRST, high=NEWEST
+    )
     image_size: int | None = _setting("data", None, "resize images to this side", low=1)
     flip: bool | None = _setting("data", None, "mirror training images (default: if known safe)")
     resized_crops: bool = _setting("data", False, "ImageNet's resized crops and colour jitter")

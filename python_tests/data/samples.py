@@ -2,6 +2,7 @@
 
 import contextlib
 import gzip
+import json
 import struct
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 from hypothesis import HealthCheck, settings
 from PIL import Image
 
-from ogl_ext.data import evaluation_batches, load_data
+from ogl_ext.data import Preprocessing, evaluation_batches, load_data, read_inputs
 from ogl_ext.errors import InputError
 
 seeded = settings(
@@ -79,6 +80,17 @@ def assert_alike(data, clean):
         np.testing.assert_array_equal(pixels_of(ours), pixels_of(theirs))
         assert ours.labels.tolist() == theirs.labels.tolist()
     assert (data.mean, data.std, data.samples) == (clean.mean, clean.std, clean.samples)
+
+
+def remarks(data):
+    """The notes, less those that any clean data set gets."""
+    return " ".join(n for n in data.notes if not n.startswith(("Images held", "Images are not")))
+
+
+def assert_predict_sees_the_same(data, *paths):
+    preprocessing = Preprocessing.from_json(json.loads(json.dumps(data.preprocessing.to_json())))
+    inputs = sorted(image.tobytes() for _, image in read_inputs(paths, preprocessing))
+    assert inputs == sorted(image.tobytes() for image in pixels_of(everything(data)))
 
 
 def assert_usable_or_refused(source):

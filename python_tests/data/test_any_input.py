@@ -95,17 +95,24 @@ def test_any_damage_to_a_cifar_batch(tmp_path, edits):
 
 @pytest.mark.filterwarnings("ignore")
 @seeded
-@given(EDITS, st.sampled_from(["PNG", "JPEG", "BMP", "WEBP", "TIFF", "GIF"]))
+@given(EDITS, st.sampled_from(["PNG", "JPEG", "BMP", "WEBP", "TIFF", "GIF", "AVIF"]))
 def test_any_damage_to_an_image(tmp_path, edits, image_format):
     file = io.BytesIO()
     Image.fromarray(pictures(1)[0][0]).save(file, image_format)
     (tmp_path / "image").write_bytes(edited(file.getvalue(), edits))
     with contextlib.suppress(UnreadableImageError):
-        assert decode(tmp_path / "image", 8).pixels.shape[2] in (1, 3)
+        assert decode(tmp_path / "image", 8).pixels.ndim == 3
 
 
 @seeded
-@given(st.lists(st.lists(st.sampled_from(["train", "Val", "test", "a", "b", ".c"]), max_size=3)))
+@given(
+    st.lists(
+        st.lists(
+            st.sampled_from(["train", "Val", "test", "a", "b", ".c", "fold1", "fold2", "masks"]),
+            max_size=3,
+        )
+    )
+)
 def test_any_tree_of_folders(tmp_path_factory, tree):
     root = tmp_path_factory.mktemp("tree")
     for index, names in enumerate(tree[:6]):

@@ -10,6 +10,7 @@ from ogl_ext.errors import InputError
 from python_tests.data.samples import (
     assert_alike,
     assert_holds,
+    assert_predict_sees_the_same,
     everything,
     pictures,
     pixels_of,
@@ -186,6 +187,21 @@ def test_prediction_inputs_equal_evaluation_inputs(tmp_path, options, scale):
         assert sorted(inputs) == sorted(image.tobytes() for image in pixels_of(everything(data)))
 
 
+def test_a_models_preprocessing_tells_how_to_decode_a_large_jpeg_alike(tmp_path):
+    def save(picture, stem):
+        picture.resize((700, 600)).save(f"{stem}.jpg")
+
+    data = load_data(write_folders(tmp_path, IMAGES, LABELS, save=save))
+    stored, images = data.preprocessing.to_json(), []
+    for index, label in enumerate(LABELS):
+        with Image.open(tmp_path / f"{label}/{index}.jpg") as image:
+            image.draft(None, (stored["least_side"],) * 2)
+            size = stored["width"], stored["height"]
+            images.append(np.asarray(image.resize(size, Image.Resampling.BILINEAR)))
+    assert_holds(everything(data), np.stack(images), LABELS)
+    assert_predict_sees_the_same(data, tmp_path)
+
+
 def float_tiff(value):
     file = io.BytesIO()
     Image.new("F", (8, 8), value).save(file, "TIFF")
@@ -210,10 +226,10 @@ def float_tiff(value):
     ],
 )
 def test_bad_layouts_are_refused_with_the_cause(tmp_path, files, cause):
-    for name in files:
+    for index, name in enumerate(files):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_bytes(float_tiff(np.nan) if "nan" in name else b"x")
         if name.endswith("png"):
-            Image.new("L", (8, 8)).save(tmp_path / name)
+            Image.new("L", (8, 8), index).save(tmp_path / name)
     with pytest.raises(InputError, match=cause):
         load_data(tmp_path)

@@ -59,13 +59,23 @@ def test_copies_never_straddle_splits(tmp_path):
     assert len(train) + len(valid) + len(test) == len(train | valid | test) == 320
 
 
-def test_one_picture_under_two_labels_stays_out_of_training_if_it_is_tested(tmp_path):
-    data = load(tmp_path, np.concatenate([IMAGES, IMAGES[:200]]), np.r_[LABELS, [1] * 200])
-    train, valid, test = (set(split.keys) for split in (data.train, data.valid, data.test))
-    assert not train & test | valid & test | train & valid
-    tested = pixels_of(load(tmp_path).test)[:5]
+def test_a_picture_under_two_labels_is_left_out_and_its_classes_are_named(tmp_path):
+    data = load(tmp_path, np.concatenate([IMAGES, IMAGES[:50]]), np.r_[LABELS, [1] * 50])
+    assert_holds(data.train + data.valid + data.test, IMAGES[50:], LABELS[50:])
+    assert counts(data.test) == [30, 20, 4]
+    assert "several classes ('0', '1'): 50, such as image " in data.notes[0]
     with pytest.raises(InputError, match="filed under several classes"):
-        load(tmp_path, np.concatenate([IMAGES, tested]), np.r_[LABELS, [3] * 5])
+        load(tmp_path, np.concatenate([IMAGES, IMAGES[:5]]), np.r_[LABELS, [3] * 5])
+
+
+def test_a_test_picture_that_training_files_under_another_class_is_not_tested(tmp_path):
+    labels = np.r_[2, LABELS[10::10]]
+    data = load(tmp_path, test_source=write_npz(tmp_path, "t.npz", x=IMAGES[::10], y=labels))
+    assert_holds(data.test, IMAGES[10::10], labels[1:])
+    assert "('0', '2'): 1" in data.notes[0]
+    wrong = write_npz(tmp_path, "t.npz", x=IMAGES[:3], y=[1, 1, 1])
+    with pytest.raises(InputError, match="no test image is left"):
+        load(tmp_path, test_source=wrong)
 
 
 def test_a_class_of_copies_is_split_with_a_warning(tmp_path):
@@ -106,7 +116,7 @@ def test_test_classes_are_matched_by_name_or_number(tmp_path):
 
 
 def test_statistics_come_from_training_images_only(tmp_path):
-    white = write_npz(tmp_path, "test.npz", images=IMAGES * 0 + 255, labels=LABELS)
+    white = write_npz(tmp_path, "test.npz", images=IMAGES * 0 + 255, labels=LABELS * 0)
     data = load(tmp_path, test_source=white)
     train = pixels_of(data.train).reshape(-1, 3) / 255
     np.testing.assert_allclose([data.mean, data.std], [train.mean(0), train.std(0)], rtol=1e-9)
@@ -139,8 +149,13 @@ def test_impossible_sizes_are_refused(tmp_path, size):
 
 @pytest.mark.parametrize("value_range", [None, (-3.0, 7.5)])
 def test_preprocessing_survives_json(value_range):
-    preprocessing = Preprocessing(3, 8, 10, 0.875, value_range)
-    assert Preprocessing.from_json(preprocessing.to_json()) == preprocessing
+    preprocessing = Preprocessing(3, 8, 10, 0.875, value_range, reader_version=2)
+    content = preprocessing.to_json()
+    assert Preprocessing.from_json(content) == preprocessing
+    with pytest.raises(InputError, match=r"format 99.*Upgrade"):
+        Preprocessing.from_json(content | {"format_version": 99})
+    del content["format_version"], content["least_side"]
+    assert Preprocessing.from_json(content).reader_version == 1
 
 
 def test_a_centre_crop_keeps_proportions():

@@ -20,6 +20,17 @@ def test_encodings_and_newlines(tmp_path, encoding, newline):
     assert read_text(tmp_path / "a") == "café\nb\n"
 
 
+@seeded
+@given(
+    st.lists(st.sampled_from(["|nor_conv_3x3~0|", "+", "lr = 0,1", "é", "€", "ÀÉÎ", "{}", ";"])),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]),
+)
+def test_short_text_that_is_not_prose_is_read_exactly(tmp_path, pieces, encoding):
+    content = "|none~0|" + "".join(pieces)
+    (tmp_path / "a").write_bytes(content.encode(encoding))
+    assert read_text(tmp_path / "a") == content
+
+
 def test_what_is_not_text_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(text, "MAX_TEXT_BYTES", 20)
     (tmp_path / "binary").write_bytes(b"PK\x03\x04\0\0")

@@ -6,8 +6,9 @@ from pathlib import Path
 from torch.utils.data import Dataset
 
 from ogl_ext.data.images import Source
-from ogl_ext.data.readers import cifar, folders, idx, named, npz, torch_dataset
+from ogl_ext.data.readers import cifar, folders, idx, named, npz, tables, torch_dataset
 from ogl_ext.data.readers.common import Request
+from ogl_ext.data.versions import FIRST
 from ogl_ext.errors import InputError
 
 __all__ = ["DataSource", "Request", "read_source", "source_name"]
@@ -22,15 +23,18 @@ def source_name(source: DataSource) -> str:
 def read_source(source: DataSource, request: Request) -> Source:
     name = source_name(source)
     if not isinstance(source, str | os.PathLike):
-        return torch_dataset.read(source, request)
+        return torch_dataset.read(source, _without_folders(name, request))
     try:
         if isinstance(source, str) and source in named.NAMES:
-            return named.read(source, request)
+            return named.read(source, _without_folders(name, request))
         path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's raises on unknown users)
         if path.is_file():
-            return npz.read(path, request)
+            is_table = request.version > FIRST and tables.is_table(path)
+            return (tables.read if is_table else npz.read)(path, _without_folders(name, request))
         if name and path.is_dir():
             found = idx.read(path, request) or cifar.read(path, request)
+            if found:
+                _without_folders(name, request)
             return found or folders.read(path, request)
     except OSError as error:
         raise InputError(
@@ -43,5 +47,12 @@ def read_source(source: DataSource, request: Request) -> Source:
         ) from error
     raise InputError(
         f"{'--test-data' if request.test_only else '--data'} {name!r}: no such file or folder. "
-        f"Give class folders, an IDX or CIFAR folder, an .npz, or one of {', '.join(named.NAMES)}."
+        "Give class folders, a table of labels, an IDX or CIFAR folder, an .npz, or one of "
+        f"{', '.join(named.NAMES)}."
     )
+
+
+def _without_folders(name: str, request: Request) -> Request:
+    if request.class_level and not request.test_only:
+        raise InputError(f"--class-level is for class folders, and {name} has none. Leave it out.")
+    return request

@@ -8,7 +8,6 @@ import numpy as np
 
 from ogl_ext.data.images import Part, Source
 from ogl_ext.data.limits import check_array_bytes
-from ogl_ext.data.pixels import Range
 from ogl_ext.data.readers.common import Request, array_part, first_folder, read_parts
 from ogl_ext.data.readers.plain_pickle import load_plain
 from ogl_ext.errors import InputError
@@ -49,10 +48,10 @@ def read(root: Path, request: Request) -> Source | None:
     layout, folder = found[0]
     names = _read_names(folder / layout.names, layout)
 
-    def read_files(files: list[Path], scale: Range | None) -> Part:
+    def read_files(files: list[Path], request: Request) -> Part:
         rows, labels = zip(*(_read_batch(path, layout) for path in files), strict=True)
         images = np.concatenate(rows).reshape(-1, 3, 32, 32)
-        return array_part(str(folder), images, np.concatenate(labels), names, scale)
+        return array_part(str(folder), images, np.concatenate(labels), names, request)
 
     places = {"train": _files(folder, layout.train), "test": _files(folder, layout.test)}
     present = {split: files for split, files in places.items() if files}

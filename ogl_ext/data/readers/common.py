@@ -1,16 +1,19 @@
 """What the readers share."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
 from ogl_ext.data.images import ArrayImages, Part
-from ogl_ext.data.labels import read_labels
+from ogl_ext.data.labels import Numbering, read_labels
 from ogl_ext.data.pixels import Range
+from ogl_ext.data.versions import FIRST, NEWEST
 from ogl_ext.data.workers import Progress
+from ogl_ext.errors import InputError
 
 Place = TypeVar("Place")
 
@@ -27,6 +30,32 @@ class Request:
     progress: Progress | None = None
     training_range: Range | None = None  # the scale of the training pixels, if already known
     test_only: bool = False
+    version: int = NEWEST
+    class_level: int | None = None
+    training_numbering: Numbering | None = None
+
+    def __post_init__(self) -> None:
+        if self.version not in range(FIRST, NEWEST + 1):
+            raise InputError(f"--reader-version is {self.version!r}. Use {FIRST} to {NEWEST}.")
+        if self.class_level is not None and self.class_level < 1:
+            raise InputError(f"--class-level is {self.class_level}, but must be at least 1.")
+
+    def after(self, train: Part) -> "Request":
+        """For further splits, which take the scale and the numbering of the training images."""
+        numbering = train.numbering if self.version > FIRST else None
+        return replace(self, training_range=train.images.value_range, training_numbering=numbering)
+
+
+def split_in_name(name: str) -> str | None:
+    """The split in a name such as `seg_train`, `Test Set`, `val2017` or `trainset`."""
+    words = re.findall(r"[a-z]+?(?=(?:set|data|images)?(?![a-z]))", name.casefold())
+    return next((SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS), None)
+
+
+def words_in(name: str) -> list[str]:
+    """The words and numbers of a name, in lower case: `trainLabels_2` has three."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+    return re.findall(r"[^\W\d_]+|\d+", spaced.casefold())
 
 
 def visible_entries(folder: Path) -> list[Path]:
@@ -41,16 +70,36 @@ def first_folder(root: Path, inner: Iterable[str], holds: Callable[[Path], bool]
     return next((folder for folder in folders if folder.is_dir() and holds(folder)), None)
 
 
-def read_parts(
-    places: Mapping[str, Place], read: Callable[[Place, Range | None], Part], request: Request
-) -> dict[str, Part]:
-    """Read the splits that are wanted, training first, since it sets the scale of the pixels."""
+def wanted_splits(places: Collection[str], request: Request) -> list[str]:
+    """Training comes first, since it sets the scale of the pixels and the numbering."""
     names = [name for name in ("train", "valid", "test") if name in places]
-    parts, scale = {}, request.training_range
-    for name in names[-1:] if request.test_only else names:
-        parts[name] = read(places[name], scale)
-        scale = scale or parts[name].images.value_range
+    return names[-1:] if request.test_only else names
+
+
+def read_parts(
+    places: Mapping[str, Place], read: Callable[[Place, Request], Part], request: Request
+) -> dict[str, Part]:
+    parts = {}
+    for name in wanted_splits(places, request):
+        parts[name] = read(places[name], request)
+        _check_numbering(parts[name], request.training_numbering, request.test_only)
+        if name == "train" or request.version == FIRST:
+            further = request.after(parts[name])
+            scale = request.training_range or further.training_range
+            request = replace(further, training_range=scale)
     return parts
+
+
+def _check_numbering(part: Part, training: Numbering | None, separate: bool) -> None:
+    """The splits of one source share one numbering."""
+    if training and part.numbering and not separate:
+        for number, name in part.numbering.items():
+            if number not in training:
+                first = part.labels.tolist().index(part.classes.index(name))
+                raise InputError(
+                    f"{part.origin}: label {first} is {number}, which is no class in training. "
+                    "Number the labels of every split alike."
+                )
 
 
 def array_part(
@@ -58,7 +107,8 @@ def array_part(
     images: np.ndarray,
     labels: np.ndarray,
     names: Sequence[object] | None,
-    scale: Range | None,
+    request: Request,
 ) -> Part:
-    collection = ArrayImages(images, origin, scale)
-    return Part(origin, collection, *read_labels(labels, names, len(images), origin))
+    collection = ArrayImages(images, origin, request.training_range, request.version)
+    found = read_labels(labels, names, len(images), origin, request.training_numbering)
+    return Part(origin, collection, *found)

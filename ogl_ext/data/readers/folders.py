@@ -1,143 +1,126 @@
 """Class folders of image files, with or without train, val and test folders above them."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from ogl_ext.data.decoding import UnreadableImageError, decode
-from ogl_ext.data.images import LazyImages, Part, Skipped, Source, Survey, survey
-from ogl_ext.data.labels import class_name, index_names
-from ogl_ext.data.pixels import Range
-from ogl_ext.data.readers.common import SPLIT_WORDS, Request, read_parts, visible_entries
-from ogl_ext.data.workers import for_each_image
+from ogl_ext.data.images import Part, Skipped, Source
+from ogl_ext.data.labels import class_name
+from ogl_ext.data.readers import files, masks, tables
+from ogl_ext.data.readers.common import Request, read_parts, split_in_name, wanted_splits
+from ogl_ext.data.readers.layout import ADVICE, Layout, shared_level_notes
+from ogl_ext.data.readers.walk import Walk, files_along_every_link
+from ogl_ext.data.versions import FIRST
+from ogl_ext.data.wording import ONLY_2D
 from ogl_ext.errors import InputError
-
-_SURVEY_SIDE = 128
-# A folder of such files is a class even if none can be read; one of notes or annotations is not.
-_PICTURE_SUFFIXES = {
-    *("avif", "bmp", "dcm", "gif", "heic", "heif", "jpeg", "jpg"),
-    *("pgm", "png", "ppm", "tif", "tiff", "webp"),
-}
-_LAYOUT = "Put each class's images in a folder of its own: DATA/cat/1.jpg, DATA/dog/2.jpg."
-
-
-def files_under(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """Visible files at any depth. Links are followed, except back up the tree."""
-    if (real := folder.resolve()) not in above:
-        for entry in visible_entries(folder):
-            yield from files_under(entry, above | {real}) if entry.is_dir() else [entry]
-
-
-def _subfolders(folder: Path) -> list[Path]:
-    return [entry for entry in visible_entries(folder) if entry.is_dir()]
-
-
-def _loose_files(folder: Path) -> list[Skipped]:
-    files = (entry for entry in visible_entries(folder) if not entry.is_dir())
-    return [{"file": str(file), "reason": "not in a class folder"} for file in files]
 
 
 def read(root: Path, request: Request) -> Source:
-    skipped: list[Skipped] = []
-    root = _unwrap(root, skipped)
-    places = _split_folders(root, skipped) or {"train": root}
-
-    def read_one(folder: Path, scale: Range | None) -> Part:
-        return _read_classes(_unwrap(folder, skipped), scale, request, skipped)
-
-    return Source(read_parts(places, read_one, request), skipped=skipped)
-
-
-def _unwrap(folder: Path, skipped: list[Skipped]) -> Path:
-    """Step into the extra folders that unpacking adds. A lone folder of files is a class."""
-    for _ in range(3):
-        inner = _subfolders(folder)
-        if len(inner) != 1 or not _subfolders(inner[0]):
-            break
-        skipped += _loose_files(folder)
-        folder = inner[0]
-    return folder
-
-
-def _split_in_name(name: str) -> str | None:
-    """The split in a name such as `seg_train`, `Test Set`, `val2017` or `trainset`."""
-    words = re.findall(r"[a-z]+?(?=(?:set|data|images)?(?![a-z]))", name.casefold())
-    return next((SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS), None)
+    """The folders give the labels. Where they cannot, the tables among them do."""
+    if request.version == FIRST:
+        return _ClassFolders(root, request).read([])
+    look = Layout(request, [])
+    top = look.unwrap(root)
+    splits = [folder for folder in look.subfolders(top) if split_in_name(folder.name)]
+    training = [folder for folder in splits if split_in_name(folder.name) == "train"]
+    places = [root, top, *splits]
+    classes_in = [folder for folder in training if look.subfolders(folder)] or [top]
+    if request.class_level or any(map(look.holds_classes, classes_in)):
+        return _ClassFolders(root, request).read(places)
+    unused: list[Skipped] = []
+    if source := tables.read_folder(root, places, request, unused):
+        return source
+    # A stray text file is no reason to speak of tables.
+    reasons = [one["reason"] for one in unused if not one["file"].lower().endswith(".txt")]
+    try:
+        source = _ClassFolders(root, request).read([])
+    except InputError as error:
+        raise InputError(" ".join([str(error), *reasons[:1]])) from error
+    if reasons and all(len(part.classes) == 1 for part in source.parts.values()):
+        raise InputError(f"{root} has no class folders, and no usable table. {reasons[0]}")
+    return source
 
 
-def _split_folders(root: Path, skipped: list[Skipped]) -> dict[str, Path]:
-    """Empty when the folders in `root` are classes; "train" may well be one of those."""
-    folders = _subfolders(root)
-    named = {folder: SPLIT_WORDS.get(folder.name.casefold().strip()) for folder in folders}
-    loosely = {folder: _split_in_name(folder.name) for folder in folders}
-    if "train" not in named.values() and {"train"} < set(loosely.values()) - {None}:
-        named = loosely
-    splits = {folder: split for folder, split in named.items() if split}
-    if not any(_subfolders(folder) for folder in splits):
-        if len(splits) == len(folders) > 1:
-            raise InputError(f"{root}: its split folders hold no class folders. {_LAYOUT}")
-        return {}
-    if len(splits) == 1 and len(folders) > 2:
-        raise InputError(
-            f"{root}: cannot tell whether {next(iter(splits)).name!r} is a split or a class. Give "
-            "that folder itself if it holds the classes; if it is a class, move its images out "
-            "of its subfolders."
-        )
-    places: dict[str, Path] = {}
-    skipped += _loose_files(root)
-    for folder, split in named.items():
-        if split is None:
-            skipped.append({"file": str(folder), "reason": "not a train, val or test folder"})
-        elif split != "train" and not _subfolders(folder):
-            skipped.append({"file": str(folder), "reason": "it has no class folders, so no labels"})
-        elif places.setdefault(split, folder) != folder:
+class _ClassFolders:
+    def __init__(self, root: Path, request: Request) -> None:
+        self._root, self._request = root, request
+        self._skipped: list[Skipped] = []
+        self._notes: list[str] = []
+        self._layout = Layout(request, self._skipped)
+        self._class_folders: dict[Path, list[Path]] = {}
+
+    def read(self, table_places: Sequence[Path]) -> Source:
+        request, places = self._request, self._layout.splits(self._root)
+        for split in wanted_splits(places, request):
+            exact = split == "train" and not request.test_only
+            folders = self._layout.class_folders(places[split], self._notes, exact)
+            self._class_folders[places[split]] = folders
+        parts = read_parts(places, self._read_classes, request)
+        source = Source(parts, skipped=self._skipped, notes=self._notes)
+        source = tables.beside_folders(source, table_places, request)
+        once = {entry["file"]: entry for entry in source.skipped}
+        return replace(source, skipped=list(once.values()))
+
+    def _read_classes(self, place: Path, request: Request) -> Part:
+        folders = self._class_folders[place]
+        if not folders:
             raise InputError(
-                f"{root}: both {places[split].name!r} and {folder.name!r} could be the {split} "
-                "split. Merge them or move one away."
+                f"{place}: holds no class folders, IDX files or CIFAR batches. {ADVICE}"
             )
-    return places
+        homes = {path: folder for folder, paths in self._files(place).items() for path in paths}
+        labelled = [(path, class_name(folder.name)) for path, folder in homes.items()]
+        found = files.check(labelled, place, request, self._skipped)
+        filled = {one.label for one in found}
+        for folder in folders:
+            if class_name(folder.name) not in filled:
+                self._skipped.append({"file": str(folder), "reason": "it has no images"})
+        if not found:
+            raise InputError(f"{place}: its folders hold no images. {ONLY_2D}. {ADVICE}")
+        if request.version == FIRST:
+            return files.part_of(found, place, request)
+        found = self._without_masks(found, homes)
+        left = {homes[one.path] for one in found}
+        if len(left) == 1 < len(filled):
+            return self._read_beside_masks(place, left.pop(), request)
+        if not request.class_level:
+            self._notes += shared_level_notes(place, [(homes[f.path], f.path) for f in found])
+        return files.part_of(found, place, request)
 
+    def _files(self, place: Path) -> dict[Path, list[Path]]:
+        folders = self._class_folders[place]
+        if self._request.version == FIRST:
+            return {folder: list(files_along_every_link(folder)) for folder in folders}
+        others = [f for at, some in self._class_folders.items() if at != place for f in some]
+        walk = Walk(folders, others, self._skipped)
+        walk.drop_repeated_files()
+        return walk.files
 
-def _read_classes(
-    root: Path, scale: Range | None, request: Request, skipped: list[Skipped]
-) -> Part:
-    folders = _subfolders(root)
-    if not folders:
-        raise InputError(f"{root}: holds no class folders, IDX files or CIFAR batches. {_LAYOUT}")
-    skipped += _loose_files(root)
-    files = [(folder, file) for folder in folders for file in files_under(folder)]
+    def _without_masks(
+        self, found: list[files.Checked], homes: dict[Path, Path]
+    ) -> list[files.Checked]:
+        pictures = [masks.Picture(homes[f.path], f.path, f.survey.size, f.flat) for f in found]
+        sure, doubtful = masks.find(pictures)
+        self._skipped += [{"file": str(path), "reason": "a segmentation mask"} for path in sure]
+        if sure:
+            self._notes.append(f"Segmentation masks left out: {len(sure):,}, such as {sure[0]}.")
+        if doubtful:
+            self._notes.append(
+                f"Files that are named like segmentation masks, but are read as pictures: "
+                f"{len(doubtful):,}, such as {doubtful[0]}. If they are masks, move them away."
+            )
+        left_out = set(sure)
+        return [one for one in found if one.path not in left_out]
 
-    def look(index: int) -> Survey | str:
-        path = files[index][1]
-        try:
-            return survey(decode(path, _SURVEY_SIDE), path)
-        except UnreadableImageError as error:
-            return error.reason
-
-    paths, names, surveys = [], [], []
-    faults: dict[Path, str] = {}
-    results = for_each_image(look, len(files), f"Checking {root.name or root}", request.progress)
-    for (folder, path), result in zip(files, results, strict=True):
-        if isinstance(result, str):
-            skipped.append({"file": str(path), "reason": result})
-            if path.suffix[1:].lower() in _PICTURE_SUFFIXES:
-                faults.setdefault(folder, f"{path.name}: {result}")
-        else:
-            paths.append(path)
-            names.append(class_name(folder.name))
-            surveys.append(result)
-    labels, classes = index_names(names)
-    filled = set(classes)
-    for folder in folders:
-        if class_name(folder.name) in filled:
-            continue
-        if folder in faults:
+    def _read_beside_masks(self, place: Path, images: Path, request: Request) -> Part:
+        """`place` held a folder of images and one of their masks, so neither is a class."""
+        inner = self._layout.subfolders(images)
+        if not inner:
             raise InputError(
-                f"{folder}: this class has no readable image ({faults[folder]}). Convert or "
-                "replace its files, or remove the folder."
+                f"{place}: holds images and their segmentation masks, but no classes. Only whole "
+                f"images are classified. {ADVICE}"
             )
-        skipped.append({"file": str(folder), "reason": "it has no images"})
-    if not classes:
-        raise InputError(f"{root}: its folders hold no images. {_LAYOUT}")
-    images = LazyImages(lambda index, side: decode(paths[index], side), surveys, scale)
-    return Part(str(root), images, labels, classes)
+        if all(split_in_name(folder.name) for folder in inner):
+            raise InputError(f"{place}: holds images and their masks. Give --data {images}.")
+        self._class_folders[images] = self._layout.class_folders(images, self._notes, exact=False)
+        del self._class_folders[place]
+        return self._read_classes(images, request)

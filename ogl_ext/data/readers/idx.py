@@ -11,7 +11,6 @@ import numpy as np
 
 from ogl_ext.data.images import Part, Source
 from ogl_ext.data.limits import check_array_bytes
-from ogl_ext.data.pixels import Range
 from ogl_ext.data.readers.common import (
     SPLIT_WORDS,
     Request,
@@ -34,14 +33,14 @@ def read(root: Path, request: Request) -> Source | None:
     if folder is None:
         return None
 
-    def read_pair(files: dict[str, Path], scale: Range | None) -> Part:
+    def read_pair(files: dict[str, Path], request: Request) -> Part:
         for role in ("images", "labels"):
             if role not in files:
                 raise InputError(
                     f"{next(iter(files.values()))}: its {role} file is missing. Add it."
                 )
         images, labels = read_array(files["images"]), read_array(files["labels"])
-        return array_part(str(files["images"]), images, labels, None, scale)
+        return array_part(str(files["images"]), images, labels, None, request)
 
     parts = read_parts(_find_files(folder), read_pair, request)
     first_labels = (

@@ -32,7 +32,8 @@ def read(name: str, request: Request) -> Source:
         from sklearn.datasets import load_digits
 
         digits = load_digits()
-        return Source({"train": array_part(name, digits.images / 16, digits.target, None, None)})
+        part = array_part(name, digits.images / 16, digits.target, None, Request())
+        return Source({"train": part})
     folder = _download_root() / _DOWNLOADS[name][1]
     try:
         found = _read_local(name, folder, request)

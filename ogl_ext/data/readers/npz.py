@@ -10,7 +10,6 @@ import numpy as np
 
 from ogl_ext.data.images import Part, Source
 from ogl_ext.data.limits import check_array_bytes
-from ogl_ext.data.pixels import Range
 from ogl_ext.data.readers.common import SPLIT_WORDS, Request, array_part, read_parts
 from ogl_ext.data.readers.plain_pickle import load_plain
 from ogl_ext.errors import InputError
@@ -38,7 +37,8 @@ class Archive:
         if not self.keys:
             raise InputError(
                 f"{path}: not a readable .npz file. Save one with numpy.savez(FILE, images=..., "
-                "labels=...). For images, IDX or CIFAR files, give their folder, unpacked."
+                "labels=...). For images, IDX or CIFAR files, give their folder, unpacked. Save a "
+                "table of labels as CSV."
             )
 
     def read(self, key: str) -> np.ndarray:
@@ -102,9 +102,9 @@ def read(path: Path, request: Request) -> Source:
     name_key = next((key for key in archive.keys if _plain(key) in _NAME_KEYS), None)
     names = None if name_key is None else archive.read(name_key).ravel().tolist()
 
-    def read_pair(keys: tuple[str, str], scale: Range | None) -> Part:
+    def read_pair(keys: tuple[str, str], request: Request) -> Part:
         origin = f"{path}[{', '.join(keys)}]"
-        return array_part(origin, archive.read(keys[0]), archive.read(keys[1]), names, scale)
+        return array_part(origin, archive.read(keys[0]), archive.read(keys[1]), names, request)
 
     pairs = {split: (images[split], labels[split]) for split in images}
     skipped = [{"file": f"{path}[{key}]", "reason": "it has no labels"} for key in unlabelled]

@@ -7,6 +7,7 @@ to inert stand-ins here; NumPy never sees a pickle's state, only checked types a
 import io
 import pickle
 import re
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -46,7 +47,11 @@ class _Array:
             return flat.reshape(shape, order="F" if fortran else "C")
         texts = all(isinstance(item, str | bytes) and len(item) <= 1000 for item in content)
         if not texts and not all(isinstance(item, int | float) for item in content):
-            raise pickle.UnpicklingError("its items are not all names or all numbers")
+            usual = Counter(map(type, content)).most_common(1)[0][0]
+            odd = next((n for n, item in enumerate(content) if type(item) is not usual), 0)
+            raise pickle.UnpicklingError(
+                f"its items are not all names or all numbers: item {odd} is {content[odd]!r:.40}"
+            )
         return np.array(content).reshape(shape)
 
 
