@@ -196,10 +196,11 @@ def _labels(
     labels = np.array([index.get(name, -1) for name in names], np.int64)[part.labels]
     if labels.min() < 0:
         first = int(labels.argmin())
-        raise InputError(
+        problem = (
             f"{part.sample(first)}: its class {names[part.labels[first]]!r} has no training "
             "images. Spell it as in the training data, add training images for it, or remove it."
         )
+        raise InputError(" ".join([problem, *notes]))  # a note may hold the cause
     return labels
 
 

@@ -57,6 +57,8 @@ def assert_clean(data, classes=NAMES):
         ("Datei;Art", "./images/{i}.png;{name}"),
         ("", '{i}.png,"{name}"'),
         ("Insects of 2024\nVersion;1\n\nfile;label;;", "{i}.png; {name} ;;\n;;;"),
+        ("Images\n\nDatei;Art", "{i};{name}"),
+        ("Name;Anna\nPhoto;Survey;2024\nid;kind", "{i};{name}"),
         ("sep=;\nImage labels;;\n;;\nid;species;weight", "{i};{name};0,{i}5"),
         ('id,ant,"bee, queen",céleri', "{i},{a},{b},{c}"),
         ('id,label_ant,"label_bee, queen",label_céleri', "{i},{a}.0,{b}.0,{c}.0"),
@@ -175,9 +177,16 @@ def test_tables_in_a_folder_of_their_own_and_lists_with_spaces(tmp_path):
     assert_clean(load_data(table), ("0", "1", "2"))
 
 
+def test_numbers_as_one_hot_headings_and_a_table_among_the_images(tmp_path):
+    write_images(tmp_path / "data")
+    write_table(tmp_path / "data/a.csv", "id,0,1,2", "{i},{a},{b},{c}")
+    assert_clean(load_data(tmp_path), ("0", "1", "2"))
+
+
 def test_class_folders_hold_and_a_table_that_differs_is_named(tmp_path):
     write_folders(tmp_path, IMAGES, LABELS)
     table = write_table(tmp_path / "labels.csv", "file,label", '{i}.png,"{name}"')
+    write_table(tmp_path / "LICENSE.txt", "All are licensed", "{n}/{i}.png CC-BY by Anna B.")
     assert remarks(load_data(tmp_path)) == ""
     write_table(table, "file,label", "{i}.png,{a}")
     data = load_data(tmp_path)

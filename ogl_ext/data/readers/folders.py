@@ -27,6 +27,8 @@ def read(root: Path, request: Request) -> Source:
     classes_in = [folder for folder in training if look.subfolders(folder)] or [top]
     if request.class_level or any(map(look.holds_classes, classes_in)):
         return _ClassFolders(root, request).read(places)
+    if len(inner := look.subfolders(top)) == 1:
+        places += inner
     unused: list[Skipped] = []
     if source := tables.read_folder(root, places, request, unused):
         return source

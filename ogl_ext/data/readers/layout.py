@@ -219,8 +219,15 @@ def shared_level_notes(place: Path, files: Sequence[tuple[Path, Path]]) -> list[
     for depth in range(1, max(map(len, paths))):
         pairs = {(path[0], path[depth]) for path in paths if len(path) > depth}
         owners = Counter(name for _, name in pairs)
-        if len(owners) > 1 and max(owners.values()) > 1:
-            names = listed(sorted(owners))
+        if len(owners) < 2 or max(owners.values()) < 2:
+            continue
+        names = listed(sorted(owners))
+        if all(name.casefold() in SPLIT_WORDS for name in owners):
+            notes.append(
+                f"The folders {names} lie inside {listed(path[0] for path in paths)}, so their "
+                "images are pooled. To keep them as splits, put them on top: DATA/train/cat."
+            )
+        else:
             notes.append(
                 f"The classes are the folders {listed(path[0] for path in paths)} (level {level}), "
                 f"but they share the subfolders {names} (level {level + depth}). If those are the "

@@ -63,7 +63,8 @@ def beside_folders(source: Source, places: Sequence[Path], request: Request) -> 
         try:
             found = _listings([path], index, [])
         except InputError as error:
-            notes.append(f"The classes are the folders, and a table is not used. {error}")
+            if path.suffix.lower() != ".txt":  # which may be any prose
+                notes.append(f"The classes are the folders, and a table is not used. {error}")
             continue
         for listing in found:
             if len({label for _, label in listing.labelled}) < 2:
@@ -111,8 +112,6 @@ def _listings(paths: Sequence[Path], index: PictureIndex, skipped: list[Skipped]
         held_out = split(path) in ("valid", "test")
         like = listings[0].headings if listings and held_out else ()
         try:
-            if "submission" in "".join(words_in(path.stem)):
-                raise NoLabelsError(f"{path}: a form for predictions. Give a table of labels.")
             listing = read_listing(path, index, split(path), like)
             labels = {label for _, label in listing.labelled}
             if not held_out and len(labels) == len(listing.labelled):

@@ -10,7 +10,7 @@ from ogl_ext.data.readers.tables.sheet import LABEL_WORDS, NoLabelsError, Sheet
 from ogl_ext.data.wording import listed
 from ogl_ext.errors import InputError
 
-_SUBJECT_WORDS = {"diagnosis", "dx", "species", "breed", "tag", "tags"}
+_SUBJECT_WORDS = {"diagnosis", "dx", "species", "breed", "tag", "tags", "y"}
 _QUALIFIERS = {"id", "idx", "index", "name", "num", "number", "code", "text", "str", "true"}
 _SPLIT_HEADINGS = {"split", "set", "subset", "partition", "usage", "phase", "dataset"}
 # Bookkeeping, which is never taken for labels.
@@ -58,9 +58,9 @@ def _rank(heading: str) -> int:
     if words in ({"label"}, {"labels"}):
         return 3
     core = words - _QUALIFIERS - {"image"}
-    if core and core <= LABEL_WORDS - {"y"}:
+    if core and core <= LABEL_WORDS:
         return 2
-    return int(bool(words & (LABEL_WORDS | _SUBJECT_WORDS)))
+    return int(bool(words & LABEL_WORDS or (core and core <= _SUBJECT_WORDS)))
 
 
 def _take_splits(sheet: Sheet, columns: dict[int, list[str]]) -> list[str | None]:
@@ -112,7 +112,9 @@ def _label_columns(
         exact = all(sum(map(_is_set, row)) == 1 for row in rows)
         if set(chosen) <= set(binary) or (exact and not best):
             return binary, _rival_notes(sheet, binary, [i for i in rivals if i not in binary])
-    if not chosen or (like and best < 2):
+    if like and best < 2:
+        raise NoLabelsError(f"{sheet.path}: it has no labels under {listed(like)}.")
+    if not chosen:
         raise NoLabelsError(f"{sheet.path}: has no column of labels. {_RENAME}")
     if not all(_alike(columns[chosen[0]], columns[index]) for index in chosen):
         names = listed(header[index] for index in chosen)

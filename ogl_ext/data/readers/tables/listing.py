@@ -37,6 +37,8 @@ def read_listing(
     table: Path, index: PictureIndex, split: str | None, like: Sequence[str] = ()
 ) -> Listing:
     """`split` is that of rows which name none. `like` is as in `interpret`."""
+    if "submission" in table.stem.casefold():
+        raise NoLabelsError(f"{table}: a form for predictions. If its labels are true, rename it.")
     sheet = read_sheet(table, index)
     reading = interpret(sheet, like)
     splits = [own or split for own in reading.splits]

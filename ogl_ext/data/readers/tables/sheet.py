@@ -4,7 +4,7 @@ import csv
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise, zip_longest
 from pathlib import Path
 
 from ogl_ext.data.readers.common import words_in
@@ -16,7 +16,7 @@ from ogl_ext.runs.table import DELIMITERS, HEADER_SEARCH_ROWS, split_rows
 
 Row = tuple[int, list[str]]  # its line, and its cells
 JSON_LINES = (".jsonl", ".ndjson")
-LABEL_WORDS = {"label", "labels", "class", "classname", "category", "target", "y"}
+LABEL_WORDS = {"label", "labels", "class", "classname", "category", "target"}
 _FILE_WORDS = {
     *("file", "files", "filename", "filenames", "fname", "path", "filepath", "image", "images"),
     *("img", "imagename", "imageid", "imgid", "photo", "picture"),
@@ -104,20 +104,34 @@ def _delimited(path: Path, text: str, index: PictureIndex) -> tuple[list[str], l
     if not merit(delimiter)[0] and path.suffix.lower() == ".txt":
         delimiter = " "
     rows = list(split_rows(text, delimiter))
-    top = [cells for _, cells in rows[:HEADER_SEARCH_ROWS]]
-    first_data = next((n for n, cells in enumerate(top) if cells[1:] and names_a_file(cells)), 0)
-    at = max(range(len(top)), key=lambda n: (_header_rank(top[n]), len(top[n]), -n), default=0)
-    if top and not _header_rank(top[at]):
-        # In another language, the header is the row of words just above the first image.
-        at = first_data - 1
-        worded = len(top[at]) >= len(top[first_data]) and not any(map(_is_value, top[at]))
-        if at < 0 or not worded:
-            return [], list(_body([row for row in rows if row[1][1:]], []))
-    return (top[at], list(_body(rows[at + 1 :], top[at]))) if top else ([], [])
+    at = _header_row([cells for _, cells in rows[:HEADER_SEARCH_ROWS]], path, index)
+    if at is None:
+        return [], list(_body([row for row in rows if row[1][1:]] or rows, []))
+    return rows[at][1], list(_body(rows[at + 1 :], rows[at][1]))
 
 
-def _is_value(cell: str) -> bool:
-    return named_as_picture(cell) or cell.isdigit()
+def _header_row(top: list[list[str]], path: Path, index: PictureIndex) -> int | None:
+    """The nearest row of words above the images, in any language. Titles lie further up."""
+    files = [
+        [next(iter(index.candidates(cell, path)[0]), None) for cell in column]
+        for column in zip_longest(*top, fillvalue="")
+    ]
+    column = max(range(len(files)), key=lambda n: len(set(files[n]) - {None}), default=0)
+    found = [row for row, file in enumerate(files[column] if files else ()) if file]
+    if not found:
+        return max(range(len(top)), key=lambda n: (_header_rank(top[n]), len(top[n])), default=None)
+    # A number in a title may happen to name an image.
+    start = next((row for row, after in pairwise(found) if after == row + 1), found[0])
+    above = [row for row in reversed(range(start)) if len(top[row]) >= min(2, len(top[start]))]
+    for row in above:
+        cells = top[row]
+        heading = cells[column] if column < len(cells) else ""
+        worded = not any(map(named_as_picture, cells)) and not any(map(str.isdigit, heading))
+        if _header_rank([heading]) or (worded and len(cells) >= len(top[start])):
+            # Unless it is an image's row too, under a plain header.
+            plain = (n for n in above if n < row and _header_rank(top[n]) == 2)
+            return row if _header_rank(cells) else next(plain, row)
+    return next((row for row in above if _header_rank(top[row])), None)
 
 
 def _header_rank(cells: list[str]) -> int:
