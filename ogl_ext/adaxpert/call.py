@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.nn import functional
 
 from ogl_ext.adaxpert import summary
 from ogl_ext.adaxpert.adjustment import adjust, fine_tuner
@@ -139,15 +140,17 @@ def _reason(change: Change, options: Options, force: bool) -> str:
 @torch.no_grad()
 def _retested(job: Job, model: Classifier, folder: Path) -> Result:
     """The current model's result, on today's test images. Classes that it lacks are errors."""
-    test = job.data.test
-    known = test.subset(test.labels < len(model.classes))
-    tally = Tally(len(model.classes), job.device)
-    for images, labels in job.inputs.evaluation(known, job.settings.batch_size, slice(None)):
-        tally.add(model.network(images), labels)
+    test, known, classes = job.data.test, len(model.classes), len(job.data.classes)
+    tally = Tally(classes, job.device)
+    for images, labels in job.inputs.evaluation(test, job.settings.batch_size, slice(None)):
+        logits = functional.pad(model.network(images), (0, classes - known), value=-torch.inf)
+        tally.add(logits, labels)
     today = build_result(job, model.network.architecture, None, {}, 0.0)
+    confusion = tally.confusion()
     return read_json(folder / "result.json") | {
         **{name: today[name] for name in ("backend", "samples", "skipped", "data")},
         "test_accuracy": sum(row["correct"] for row in tally.per_class()) / len(test),
-        "per_class": tally.per_class(),
-        "confusion": tally.confusion(),
+        "macro_f1": tally.macro_f1(),
+        "per_class": tally.per_class()[:known],
+        "confusion": confusion and [row[:known] for row in confusion[:known]],
     }

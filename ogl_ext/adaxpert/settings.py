@@ -22,6 +22,7 @@ UNUSED = (
         "max_cost",
     ),
     *("selection", "generations", "oversample", "trial_steps", "trial_batch_size"),
+    *("playoff", "valid_genotypes"),
     *("retrain", "retrain_on_valid", "drop_path", "auxiliary"),
 )
 # These describe one call and its machine, so the next call does not inherit them.
@@ -113,6 +114,7 @@ def _quick(images: int) -> dict[str, Any]:
         "nesterov": True,
         "weight_decay": 5e-5,
         "shift": 1 / 8 if retrain_steps * batch_size >= 20 * images else 1 / 24,
+        "padding": "reflect",
         "candidates": 240,
         "screen_images": 128,
         "calibration_batches": 1,
@@ -126,7 +128,9 @@ def _quick(images: int) -> dict[str, Any]:
         "retrain_nesterov": True,
         "retrain_weight_decay": 5e-4,
         "label_smoothing": 0.1,
+        "balance": 0.5,
         "recalibrate": True,
+        "undo_harm": True,
     }
 
 
@@ -146,6 +150,7 @@ def _paper() -> dict[str, Any]:
         "retrain_epochs": 180,
         "retrain_lr": 0.1,
         "retrain_weight_decay": 5e-5,
+        "undo_harm": True,
         "check_images": 2**61,
         "controller_batch": 1,
         "controller_lr": 2e-4,

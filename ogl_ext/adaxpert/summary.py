@@ -7,30 +7,21 @@ from ogl_ext.adaxpert.condition import Change
 from ogl_ext.adaxpert.growth import listed
 from ogl_ext.adaxpert.history import History
 from ogl_ext.adaxpert.settings import Options
+from ogl_ext.workflows.data_summary import accuracy_rows, data_rows, warn_of_skipped_files
 from ogl_ext.workflows.display import Display, format_duration
 from ogl_ext.workflows.job import Job
 from ogl_ext.workflows.retraining import retraining_schedule
 
 NO_CHANGE = "no change needed"
-_SKIPPED_SHOWN = 5
 
 
 def print_data(display: Display, job: Job, history: History) -> None:
-    data = job.data
-    counts = (
-        f"{data.name}: {len(data.classes)} classes, {data.channels}×{data.height}×{data.width}; "
-        f"{len(data.train):,} training, {len(data.valid):,} validation and "
-        f"{len(data.test):,} test images"
-    )
-    rows = {
-        "Data": "\n".join([counts, *data.notes]),
+    rows = data_rows(job.data) | {
         "Current model": str(history.current or "none yet"),
         "Device": f"{job.device}; {job.backend} back end",
     }
     display.table(f"Call {len(history.calls) + 1}", rows)
-    if data.skipped:
-        shown = "".join(f"\n  {e['file']}: {e['reason']}" for e in data.skipped[:_SKIPPED_SHOWN])
-        display.warn(f"{len(data.skipped):,} files were skipped; result.json lists all.{shown}")
+    warn_of_skipped_files(display, job.data)
 
 
 def print_change(display: Display, change: Change, options: Options, reason: str) -> None:
@@ -68,7 +59,7 @@ def print_result(display: Display, job: Job, history: History, result: Mapping[s
         "Model": f"{result['model']} {outcome}",
         "Architecture": job.space.to_text(job.space.from_json(result["architecture"])),
         "Size": size,
-        "Test": f"{result['test_accuracy']:.2%} on {result['data']['test']:,} unseen images",
+        **accuracy_rows(job.data, result),
         "Time": format_duration(result["seconds"]),
         "Folder": str(history.path),
     }

@@ -1,7 +1,7 @@
 """A piece of work with a run folder of its own, which is resumed if it is still the same work."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from ogl_ext.workflows import config, model_file
 from ogl_ext.workflows.display import Display
 from ogl_ext.workflows.job import Job
 from ogl_ext.workflows.session import Session
-from ogl_ext.workflows.settings import completed
+from ogl_ext.workflows.settings import Settings, completed
 from ogl_ext.workflows.signals import Interrupted, StopRequest
 
 Result = dict[str, Any]
@@ -33,7 +33,7 @@ class Work:
     def begun(self) -> bool:
         """Whether the folder holds this very work, finished or not."""
         file = self.path / config.FILE
-        return file.exists() and _identity(read_json(file)) == _identity(self._config())
+        return file.exists() and _identity(read_json(file)) == _identity(self._as_begun()._config())
 
     def finish(self, work: Callable[[Session], Result], display: Display) -> Result:
         """`work` gives the content of `result.json`, and is not called if that exists."""
@@ -46,7 +46,7 @@ class Work:
             if not (self.path / "result.json").exists():
                 if resume:
                     display.line(f"Resuming {self.path}")
-                session = Session(self.job, self.path, folder, display, stop)
+                session = Session(self._as_begun().job, self.path, folder, display, stop)
                 session.load()
                 try:
                     folder.write_json("result.json", work(session))
@@ -57,6 +57,12 @@ class Work:
                 write_report(self.path, self.job.space)
             folder.remove_checkpoints()
             return folder.read_json("result.json")
+
+    def _as_begun(self) -> "Work":
+        """Settings that are newer than the folder keep their old behaviour, unless given."""
+        known = read_json(self.path / config.FILE).get("settings", {}).keys() | self.given.keys()
+        values = {name: value for name, value in asdict(self.job.settings).items() if name in known}
+        return replace(self, job=replace(self.job, settings=Settings(**values)))
 
     def _config(self) -> dict[str, Any]:
         own = {"options": asdict(self.options), "given": dict(self.given)}

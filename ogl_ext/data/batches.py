@@ -22,13 +22,29 @@ def _send(array: np.ndarray, device: torch.device) -> torch.Tensor:
     return tensor.to(device)
 
 
+def epoch_order(split: Split, balance: float, generator: np.random.Generator) -> np.ndarray:
+    """As many positions as the split has, shuffled.
+
+    A class of n images gets a share that is proportional to n ** (1 - balance). Each image comes
+    as often as that asks for, rounded up or down.
+    """
+    order = generator.permutation(split.positions)
+    if not balance:
+        return order
+    labels = split.pool.labels[order]
+    by_class = np.argsort(labels, kind="stable")
+    ends = np.cumsum(np.bincount(labels)[labels[by_class]] ** -float(balance))
+    marks = (np.arange(len(order)) + 0.5) * (ends[-1] / len(order))
+    return order[generator.permutation(by_class[np.searchsorted(ends, marks)])]
+
+
 class TrainingBatches:
     """Shuffled, augmented batches. `batch(step)` depends on its arguments and nothing else.
 
     `batch_size` counts all ranks together: side by side, their batches are the batch that a
     single process gets. It is lowered to the split's size and to a multiple of `world_size`, but
     a rank never gets fewer than two images, which batch norm needs. The images that do not fill
-    a batch at the end of an epoch are left out of that epoch.
+    a batch at the end of an epoch are left out of that epoch. `balance` is as in `epoch_order`.
     """
 
     def __init__(
@@ -41,6 +57,7 @@ class TrainingBatches:
         device: torch.device | str = "cpu",
         rank: int = 0,
         world_size: int = 1,
+        balance: float = 0.0,
     ) -> None:
         if not len(split):
             raise InputError("There are no images to train on. Give --data more images.")
@@ -49,6 +66,7 @@ class TrainingBatches:
         self.steps_per_epoch = max(1, len(split) // self.batch_size)
         self._split = split
         self._seed = seed % 2**64
+        self._balance = balance
         self._augmentation = augmentation or Augmentation()
         self._device = torch.device(device)
         self._own = slice(rank * share, (rank + 1) * share)
@@ -72,7 +90,7 @@ class TrainingBatches:
         order = self._order  # read once: workers may be in the next epoch
         if order is None or order[0] != epoch:
             shuffler = np.random.default_rng([_ORDER_STREAM, epoch, self._seed])
-            order = self._order = epoch, shuffler.permutation(self._split.positions)
+            order = self._order = epoch, epoch_order(self._split, self._balance, shuffler)
         chosen = np.arange(index * self.batch_size, (index + 1) * self.batch_size)[self._own]
         generator = np.random.default_rng([_AUGMENTATION_STREAM, step, self._seed])
         draws = generator.random((self.batch_size, DRAWS), np.float32)[self._own]

@@ -69,6 +69,8 @@ def _headline(result: Mapping[str, Any], settings: Mapping[str, Any]) -> Markup:
         low, high = interval(round(test * data["test"]), data["test"])
         detail = f"{data['test']:,} unseen images; 95% interval {low:.1%} to {high:.1%}"
         cards = [("Test accuracy", f"{test:.2%}", detail)]
+    if result.get("macro_f1") is not None:
+        cards.append(("Macro-F1", f"{result['macro_f1']:.2%}", "every class counts alike"))
     if valid is not None:
         inherited = test is None or settings["retrain_on_valid"]
         weights = "the supernet's weights" if inherited else "the retrained weights"

@@ -18,6 +18,7 @@ _COLUMNS = (
     ("Loss", "loss", ".3f"),
     ("Capacity", "capacity", ",.0f"),
     ("Trial loss", "trial_loss", ".3f"),
+    ("Playoff loss", "playoff_loss", ".3f"),
     ("On more images", "final_accuracy", ".2%"),
     ("Parameters", "params", ","),
     ("Multiply-adds", "madds", ","),
@@ -103,7 +104,7 @@ def candidates_section(candidates: Sequence[Record], space: Space) -> Markup | N
     columns = {
         title: (key, form)
         for title, key, form in _COLUMNS
-        if any(one[key] is not None for one in best)
+        if any(one.get(key) is not None for one in best)
     }
     rows = [
         (

@@ -36,6 +36,10 @@ class Sampler(ABC):
         """Up to `count` architectures within the limits, for selection to score."""
         return limits.sample(count, generator)
 
+    def favourite(self) -> Architecture | None:
+        """The architecture that the sampler has learnt to prefer, if it learns."""
+        return None
+
     def metrics(self) -> dict[str, float | Tensor]:
         """Values for the log. They are asked for only at logged steps."""
         return {}

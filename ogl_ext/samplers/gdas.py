@@ -93,6 +93,9 @@ class GdasSampler(Sampler):
                 break
         return list(found) or limits.sample(count, generator)
 
+    def favourite(self) -> Architecture:
+        return self._derive(self._log_probabilities().detach())
+
     def metrics(self) -> dict[str, float | Tensor]:
         entropy = torch.special.entr(self._log_probabilities().detach().exp()).sum(dim=1).mean()
         return {"temperature": self.temperature, "entropy": entropy}

@@ -108,6 +108,14 @@ class Space(ABC, Generic[A]):
         """The published stand-alone size for images like the task's."""
         return self.network_size
 
+    def stem_halvings(self, task: Task) -> int:
+        """How often the images are halved before the first layer that is searched."""
+        return 0
+
+    def valid_only(self) -> "Space[A]":
+        """This space, but drawing and deriving only what other tools accept too."""
+        return self
+
     def sample(self, generator: torch.Generator) -> A:
         """A uniformly drawn architecture."""
         return self.decode([pick(len(options), generator) for _, options in self.decisions])

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from ogl_ext.spaces.base import Decision, Space
+from ogl_ext.spaces.base import Decision, Space, Task
 from ogl_ext.spaces.graph import Edge, Genotype, Graph, edge_index
-from ogl_ext.spaces.operations import NONE, SKIP
+from ogl_ext.spaces.operations import NONE, SKIP, stem_halvings
 
 
 class CellSpace(Space[Genotype]):
@@ -26,6 +26,9 @@ class CellSpace(Space[Genotype]):
             for target in self.targets
             for source in range(target)
         )
+
+    def stem_halvings(self, task: Task) -> int:
+        return stem_halvings(task)
 
     def encode(self, architecture: Genotype) -> tuple[int, ...]:
         choices = [self.operations.index(NONE)] * len(self.decisions)
@@ -68,5 +71,6 @@ class CellSpace(Space[Genotype]):
             return None
         return (
             f"{skips} of the cell's {edges} edges are skip connections, which short searches"
-            " favour and which often retrain badly. Search for longer, or set --max-skips."
+            " favour and which often retrain badly. Search for longer, or give a --max-skips"
+            f" below {skips}."
         )

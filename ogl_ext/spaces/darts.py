@@ -31,6 +31,14 @@ class DartsSpace(CellSpace):
     search_size = Size(cells=8, channels=16)
     network_size = Size(cells=20, channels=36)
 
+    def __init__(self, valid_only: bool = False) -> None:
+        super().__init__()
+        self._valid_only = valid_only
+        self._drawn = tuple(name for name in self.operations if name != NONE or not valid_only)
+
+    def valid_only(self) -> "DartsSpace":
+        return DartsSpace(valid_only=True)
+
     def default_size(self, task: Task) -> Size:
         return Size(cells=14, channels=48) if stem_halvings(task) >= 3 else self.network_size
 
@@ -51,7 +59,7 @@ class DartsSpace(CellSpace):
         return graph, graph
 
     def sample(self, generator: torch.Generator) -> Genotype:
-        """RandomNAS's rule: each node draws two distinct inputs and two operations, or "none"."""
+        """RandomNAS's rule: each node draws two distinct inputs, and an operation for each."""
         shape = (len(self.kinds), self.nodes, 4)
         cells = torch.rand(shape, generator=generator, dtype=torch.float64).tolist()
         return tuple(self.graph(list(map(self._node, self.targets, cell))) for cell in cells)
@@ -59,7 +67,7 @@ class DartsSpace(CellSpace):
     def _node(self, target: int, draws: list[float]) -> tuple[Edge, ...]:
         first = int(draws[0] * target)
         second = (first + 1 + int(draws[1] * (target - 1))) % target
-        names = [self.operations[int(draw * len(self.operations))] for draw in draws[2:]]
+        names = [self._drawn[int(draw * len(self._drawn))] for draw in draws[2:]]
         return _by_source([Edge(names[0], first), Edge(names[1], second)])
 
     def mutate(self, architecture: Genotype, generator: torch.Generator) -> Genotype:
@@ -70,7 +78,7 @@ class DartsSpace(CellSpace):
         edges = list(graph.nodes[index])
         used = {edge.source for edge in edges}
         old = edges.pop(pick(len(edges), generator))
-        options = [Edge(name, old.source) for name in self.operations if name != old.operation]
+        options = [Edge(name, old.source) for name in self._drawn if name != old.operation]
         options += [Edge(old.operation, s) for s in range(self.inputs + index) if s not in used]
         node = _by_source([*edges, options[pick(len(options), generator)]])
         graph = graph._replace(nodes=(*graph.nodes[:index], node, *graph.nodes[index + 1 :]))
@@ -89,7 +97,10 @@ class DartsSpace(CellSpace):
         return tuple(graph._replace(nodes=tuple(map(node, graph.nodes))) for graph in architecture)
 
     def derive(self, logits: Sequence[torch.Tensor]) -> Genotype:
-        """GDAS's rule: each node keeps its two likeliest (edge, operation) pairs, "none" aside."""
+        """GDAS's rule: each node keeps its two likeliest (edge, operation) pairs, "none" aside.
+
+        In a valid genotype, the two must be on different edges.
+        """
         # Raw logits of different edges cannot be compared; their probabilities can.
         rows = iter(torch.stack(list(logits)).double().log_softmax(dim=1).tolist())
 
@@ -100,7 +111,9 @@ class DartsSpace(CellSpace):
                 for name, score in zip(self.operations, next(rows), strict=True)
                 if name != NONE
             }
-            return _by_source(sorted(scores, key=scores.__getitem__, reverse=True)[:2])
+            first, *rest = sorted(scores, key=scores.__getitem__, reverse=True)
+            second = next(e for e in rest if e.source != first.source or not self._valid_only)
+            return _by_source([first, second])
 
         return tuple(self.graph([best_two(target) for target in self.targets]) for _ in self.kinds)
 

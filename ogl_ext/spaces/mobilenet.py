@@ -22,6 +22,7 @@ from ogl_ext.spaces.mobilenet_network import (
     layer_cost,
     sites,
     skeleton_cost,
+    stem_halvings,
 )
 from ogl_ext.spaces.network import Network
 
@@ -56,6 +57,9 @@ class MobileNetSpace(Space[Stages]):
     name = "mobilenet"
     decisions = tuple(each for stage in range(STAGES) for each in _stage_decisions(stage + 1))
     search_size = network_size = Size(cells=STAGES, channels=STEM_WIDTH)
+
+    def stem_halvings(self, task: Task) -> int:
+        return stem_halvings(task)
 
     def supernet(self, task: Task, size: Size) -> Network:
         return MobileNetwork(None, task, size.channels)

@@ -67,6 +67,10 @@ def _strides(task: Task) -> list[int]:
     return strides
 
 
+def stem_halvings(task: Task) -> int:
+    return _strides(task)[0] - 1
+
+
 def _after(shape: Shape, stride: int) -> Shape:
     return halved(shape, stride - 1)
 

@@ -17,11 +17,13 @@ from ogl_ext.training import seeded_generator
 from ogl_ext.workflows.job import Job
 from ogl_ext.workflows.lifecycle import RESULT
 from ogl_ext.workflows.retrain import SECTIONS, run_retrain
-from ogl_ext.workflows.settings import in_sections
+from ogl_ext.workflows.settings import Settings, in_sections
 
 CACHE = "retrained"
 # These say where and how a retraining runs, and not what it is.
 _LOCAL = ("data", "test_data", "device", "backend", "quiet", "checkpoint_seconds")
+# Newer than release 0.1. Their defaults are left out of a folder's name, to keep its old names.
+_ADDED = ("padding", "zoom", "turn", "balance", "undo_harm")
 _DRAWS_PER_ARCHITECTURE = 100
 
 
@@ -71,7 +73,8 @@ def retrained_accuracy(run: Path, job: Job, architecture: Architecture) -> float
     every = asdict(job.settings)
     settings: dict[str, Any] = {name: every[name] for name in in_sections(*SECTIONS)}
     text = job.space.to_text(architecture)
-    identity = [text, {name: value for name, value in settings.items() if name not in _LOCAL}]
+    unnamed = [*_LOCAL, *(name for name in _ADDED if settings[name] == getattr(Settings, name))]
+    identity = [text, {name: value for name, value in settings.items() if name not in unnamed}]
     out = run / CACHE / hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]
     if (out / RESULT).is_file():
         return read_json(out / RESULT)["test_accuracy"]

@@ -26,15 +26,17 @@ class Tally:
 
     def __init__(self, classes: int, device: torch.device) -> None:
         self._columns = torch.arange(classes * (classes <= MAX_CONFUSION_CLASSES), device=device)
-        # Per true class: images, correct predictions, summed loss, and its confusion row.
-        self.counts = torch.zeros(classes, 3 + len(self._columns), device=device).double()
+        # Per class: images, correct ones, summed loss, times predicted, and its confusion row.
+        self.counts = torch.zeros(classes, 4 + len(self._columns), device=device).double()
 
     def add(self, logits: Tensor, labels: Tensor) -> None:
         losses = functional.cross_entropy(logits.double(), labels, reduction="none")
-        predicted = logits.argmax(1, keepdim=True)
-        correct = predicted == labels[:, None]
-        rows = [torch.ones_like(correct), correct, losses[:, None], predicted == self._columns]
-        self.counts.index_add_(0, labels, torch.cat(rows, dim=1))
+        predicted = logits.argmax(1)
+        correct = predicted == labels
+        ones = torch.ones_like(losses)
+        self.counts[:, :3].index_add_(0, labels, torch.stack([ones, correct, losses], dim=1))
+        self.counts[:, 3].index_add_(0, predicted, ones)
+        self.counts[:, 4:].index_add_(0, labels, (predicted[:, None] == self._columns).double())
 
     def score(self) -> Score:
         images, correct, loss = self.counts[:, :3].sum(0).tolist()
@@ -42,13 +44,18 @@ class Tally:
             return Score(math.nan, math.nan)
         return Score(correct / images, loss / images)
 
+    def macro_f1(self) -> float:
+        """The mean F1 of the classes that were present or predicted."""
+        images, correct, _, predicted = self.counts[:, :4].T
+        return float((2 * correct / (images + predicted)).nanmean())
+
     def per_class(self) -> list[dict[str, int]]:
         rows = self.counts[:, :2].long().tolist()
         return [{"images": images, "correct": correct} for images, correct in rows]
 
     def confusion(self) -> list[list[int]] | None:
         """Counts by true class (row) and prediction; None when there are too many classes."""
-        return self.counts[:, 3:].long().tolist() if len(self._columns) else None
+        return self.counts[:, 4:].long().tolist() if len(self._columns) else None
 
 
 @torch.no_grad()

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from ogl_ext.data import Augmentation, Data, Split, TrainingBatches, evaluation_batches
+from ogl_ext.data.batches import epoch_order
 from ogl_ext.samplers import Batch
 from ogl_ext.training.distributed import Group
 from ogl_ext.training.seeds import derive_seed
@@ -49,6 +51,7 @@ class Inputs:
         augmentation: Augmentation | None,
         seed: int,
         group: Group = Group(),  # noqa: B008 (immutable)
+        balance: float = 0.0,
     ) -> Feed:
         """Shuffled and augmented batches. `batch_size` counts all processes together."""
         first, second = (
@@ -60,6 +63,7 @@ class Inputs:
                 device=self._device,
                 rank=group.rank,
                 world_size=group.size,
+                balance=balance,
             )
             for label, split in (("train", train), ("valid", valid))
         )
@@ -70,8 +74,12 @@ class Inputs:
             first.steps_per_epoch,
         )
 
-    def calibration(self, split: Split, batch_size: int, count: int) -> list[Tensor]:
+    def calibration(
+        self, split: Split, batch_size: int, count: int, balance: float = 0.0
+    ) -> list[Tensor]:
         """Up to `count` equal batches of plain images, for batch-norm statistics."""
+        if balance:
+            split = Split(split.pool, epoch_order(split, balance, np.random.default_rng(0)))
         batch_size = min(batch_size, len(split))
         images = batch_size * min(count, len(split) // batch_size)
         batches = evaluation_batches(split.subset(slice(images)), batch_size, self._device)

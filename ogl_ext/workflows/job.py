@@ -84,7 +84,8 @@ class Job:
     def augmentation(self, cutout: float = 0.0, shift: float | None = None) -> Augmentation:
         usual = self.data.augmentation()
         shift = 0.0 if usual.resized_crop else self.settings.shift if shift is None else shift
-        return replace(usual, shift=shift, cutout=cutout, fill=self.data.mean)
+        reflect = self.settings.padding == "reflect"
+        return replace(usual, shift=shift, cutout=cutout, fill=self.data.mean, reflect=reflect)
 
     def new_supernet(self) -> Network:
         with seeded(self.settings.seed, "supernet weights"):
@@ -148,7 +149,9 @@ def prepare_job(
     sources = {name: stored_source(getattr(chosen, name)) for name in ("data", "test_data")}
     values = override(preset | {"resized_crops": chosen.resized_crops, "flip": chosen.flip}, given)
     values.update(sources)
-    return Job(Settings(**values), data, space, device, backend, group)
+    settings = Settings(**values)
+    searched = space.valid_only() if settings.valid_genotypes else space
+    return Job(settings, data, searched, device, backend, group)
 
 
 def checked_backend(chosen: Settings, device: torch.device) -> str:

@@ -23,6 +23,9 @@ _QUICK_SIZES = {
 # Each phase ends at the first of these: forward multiply-adds in all, and epochs.
 _SUPERNET_BUDGET = 1000e9, 30
 _RETRAIN_BUDGET = 3500e9, 40
+# Warping keeps photos fresh for longer, so they gain from more epochs.
+_PHOTO_BUDGET = 4400e9, 120
+_LEAST_PHOTO_SIDE = 48
 _LEAST_STEPS, _MOST_SUPERNET_STEPS = 200, 3000
 _TRIAL_STEPS, _MOST_TRIALS = 100, 30
 _LEAST_SIDE_TO_HALVE = 28
@@ -51,7 +54,8 @@ def quick(space: Space, task: Task, images: int, chosen: Settings) -> dict[str, 
     halved = usually_halved if chosen.half_resolution is None else chosen.half_resolution
     supernet_images = images_seen(supernet, _SUPERNET_BUDGET, 1 / 4 if halved else 1)
     steps = min(round(supernet_images / batch_size), _MOST_SUPERNET_STEPS)
-    retrain_images = images_seen(network, _RETRAIN_BUDGET)
+    photos = min(task.height, task.width) >= _LEAST_PHOTO_SIDE
+    retrain_images = images_seen(network, _PHOTO_BUDGET if photos else _RETRAIN_BUDGET)
     # Regularisation pays only when the network sees each image many times.
     long = retrain_images >= 20 * images
     filtered = split_options(chosen.method_options).keys() & option_defaults(OglFilter).keys()
@@ -61,6 +65,9 @@ def quick(space: Space, task: Task, images: int, chosen: Settings) -> dict[str, 
         "align": True,
         "half_resolution": halved,
         "shift": 1 / 8 if long else 1 / 24,
+        "padding": "reflect",
+        "rank": 16,
+        "valid_genotypes": True,
         # Changing paths are regularisation enough.
         "supernet_shift": 1 / 24,
         "cells": supernet.cells,
@@ -77,6 +84,8 @@ def quick(space: Space, task: Task, images: int, chosen: Settings) -> dict[str, 
         # The trials together take no more steps than the supernet.
         "finalists": min(steps // _TRIAL_STEPS, _MOST_TRIALS),
         "trial_steps": _TRIAL_STEPS,
+        # A playoff takes about as many steps again, which only a long search can spare.
+        "playoff": 7 if steps >= 2000 else 0,
         "screen_images": 768,
         "final_images": 2500,
         "calibration_batches": 2,
@@ -87,12 +96,16 @@ def quick(space: Space, task: Task, images: int, chosen: Settings) -> dict[str, 
         "retrain_lr": 0.1,
         "retrain_warmup": 0.1,
         "retrain_nesterov": True,
-        "retrain_weight_decay": 5e-4,
+        "retrain_weight_decay": 1e-3 if photos and long else 5e-4,
         "label_smoothing": 0.1,
+        "balance": 0.5,
+        "zoom": 0.3 if photos and long else 0.0,
+        "turn": 15.0 if photos and long else 0.0,
         "cutout": 0.25 if long else 0.0,
         "drop_path": 0.1 if long else 0.0,
         "auxiliary": 0.4 if long else 0.0,
         "recalibrate": True,
+        "undo_harm": True,
     }
 
 
@@ -115,6 +128,7 @@ def paper(space: Space, task: Task, images: int, chosen: Settings) -> dict[str, 
         "retrain_channels": network.channels,
         "retrain_on_valid": True,
         "retrain_epochs": 600,
+        "undo_harm": True,
     }
     if chosen.sampler == "gdas" or space.name == "nb201":
         values |= {"nesterov": True, "weight_decay": 5e-4, "grad_clip": 5.0}
@@ -155,6 +169,8 @@ def override(base: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any
         values["generations"] = 0  # all candidates are then the largest of the draws
     if "shift" in given and "supernet_shift" not in given:
         values["supernet_shift"] = None
+    if given.get("shift") == 0:  # the user wants the images where they are
+        values |= {name: 0.0 for name in ("zoom", "turn") if name not in given}
     if "batch_size" in given and "retrain_batch_size" not in given:
         values["retrain_batch_size"] = given["batch_size"]
     if given.get("steps") and "trial_steps" not in given and base.get("trial_steps"):

@@ -1,14 +1,14 @@
 """The last phase: training one architecture from scratch, and testing it."""
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
-
-from torch.optim.swa_utils import update_bn
 
 from ogl_ext.data import Split
 from ogl_ext.methods import Method, MethodSetup
 from ogl_ext.samplers import FixedSampler
-from ogl_ext.spaces import Architecture
+from ogl_ext.spaces import Architecture, Network
 from ogl_ext.training import (
     DivergedError,
     Feed,
@@ -19,6 +19,8 @@ from ogl_ext.training import (
     derive_seed,
     evaluate,
 )
+from ogl_ext.training.buffers import BufferBlocks
+from ogl_ext.training.recalibration import recalibrate
 from ogl_ext.workflows import model_file
 from ogl_ext.workflows.job import Job
 from ogl_ext.workflows.session import Session
@@ -30,13 +32,17 @@ _RECALIBRATION_BATCHES = 16
 
 def retraining_schedule(job: Job, inputs: Inputs | None = None) -> tuple[Feed, Recipe]:
     settings, data = job.settings, job.data
+    augmentation = job.augmentation(settings.cutout)
+    if not augmentation.resized_crop:
+        augmentation = replace(augmentation, zoom=settings.zoom, turn=settings.turn)
     feed = (inputs or job.inputs).feed(
         data.train + data.valid if settings.retrain_on_valid else data.train,
         data.valid,
         settings.retrain_batch_size,
-        job.augmentation(settings.cutout),
+        augmentation,
         derive_seed(settings.seed, "retrain"),
         job.group,
+        settings.balance,
     )
     return feed, Recipe(
         steps=settings.retrain_steps or settings.retrain_epochs * feed.steps_per_epoch,
@@ -89,8 +95,7 @@ def retrain(session: Session, architecture: Architecture) -> dict[str, Any]:
 
     session.train("retrain", trainer, curve_point)
     if settings.recalibrate:
-        batch_size = settings.retrain_batch_size
-        update_bn(job.inputs.calibration(data.train, batch_size, _RECALIBRATION_BATCHES), network)
+        _recalibrate(session, network, lambda: tally(data.valid).score().accuracy)
     session.display.line(f"Testing on {len(data.test):,} images")
     test = tally(data.test)
     if math.isnan(test.score().accuracy):
@@ -111,6 +116,25 @@ def retrain(session: Session, architecture: Architecture) -> dict[str, Any]:
     return {
         "valid_accuracy": None if settings.retrain_on_valid else tally(data.valid).score().accuracy,
         "test_accuracy": test.score().accuracy,
+        "macro_f1": test.macro_f1(),
         "per_class": test.per_class(),
         "confusion": test.confusion(),
     }
+
+
+def _recalibrate(session: Session, network: Network, accuracy: Callable[[], float]) -> None:
+    job, settings = session.job, session.job.settings
+    buffers, before = BufferBlocks(network), accuracy()
+    trained = buffers.snapshot()
+    batches = job.inputs.calibration(
+        job.data.train, settings.retrain_batch_size, _RECALIBRATION_BATCHES, settings.balance
+    )
+    recalibrate(network, batches)
+    if (after := accuracy()) >= before or math.isnan(before):
+        return
+    harm = f"Recalibrating batch norm took validation accuracy from {before:.1%} to {after:.1%}"
+    if settings.undo_harm:
+        buffers.restore(trained)
+        session.display.line(f"{harm}, so it is undone.")
+    else:
+        session.display.warn(f"{harm}. For the better model, retrain with --undo-harm.")

@@ -88,7 +88,11 @@ def _search(session: Session, trainers: list[Trainer], pool: CandidatePool) -> R
     elif is_degenerate(job.space, architecture):
         session.display.warn(
             "The selected cell has a dead node or few convolutions, and may retrain badly. "
-            "Search for longer, raise the limits, or give --no-allow-degenerate."
+            + (
+                "Search for longer, or give --no-allow-degenerate."
+                if job.settings.allow_degenerate
+                else "No other was found within the limits, so raise them if you can."
+            )
         )
     retrained = retrain(session, architecture) if job.settings.retrain else {}
     accuracy = state["selected"]["final_accuracy"]
@@ -107,6 +111,7 @@ def _train_and_select(session: Session, trainer: Trainer, pool: CandidatePool) -
         state["candidates"] = job.group.from_leader(
             lambda: pool.entries(pool.draw(trainer.sampler))
         )
+        _warn_if_passed_over(session, trainer.sampler.favourite())
         session.checkpoint()
     candidates = select(session, supernet, pool)
     state.clear()
@@ -114,3 +119,16 @@ def _train_and_select(session: Session, trainer: Trainer, pool: CandidatePool) -
     session.write_json("candidates.json", {"candidates": candidates})
     session.write_architecture(state["selected"]["architecture"])
     session.checkpoint()
+
+
+def _warn_if_passed_over(session: Session, favourite: Architecture | None) -> None:
+    job, listed = session.job, session.state["candidates"]
+    if favourite is None or favourite in (job.space.from_json(e["architecture"]) for e in listed):
+        return
+    collapsed = is_degenerate(job.space, favourite) and not job.settings.allow_degenerate
+    reason = "collapsed to a cell with a dead node or few convolutions"
+    remedy = " To keep it, give --allow-degenerate." if collapsed else ""
+    session.display.warn(
+        f"GDAS {reason if collapsed else 'derived an architecture that is over a limit'}, so "
+        f"another is taken in its place. It was {job.space.to_text(favourite)}.{remedy}"
+    )

@@ -28,11 +28,14 @@ def select(session: Session, supernet: Network, pool: CandidatePool) -> list[dic
     finalists = shortlist(settings.selection, evidence)[: settings.finalists]
 
     trials: dict[int, float] = {}
+    playoff: dict[int, float] = {}
     if settings.selection != "supernet":
         if settings.trial_steps and len(finalists) > 1:
-            losses = run_trials(session, [candidates[index] for index in finalists])
-            trials = dict(zip(finalists, losses, strict=True))
+            trials = _tried(session, candidates, finalists, playoff=False)
             finalists = after_trials(settings.selection, evidence, trials)
+        if trials and len(leaders := finalists[: settings.playoff]) > 1:
+            playoff = _tried(session, candidates, leaders, playoff=True)
+            finalists = sorted(playoff, key=playoff.__getitem__)
         finalists = finalists[:1]
     best = [candidates[index] for index in finalists]
     measure, rows = job.scorer(supernet, settings.final_images).score, _rows(session, "Finalists")
@@ -51,6 +54,7 @@ def select(session: Session, supernet: Network, pool: CandidatePool) -> list[dic
         | {
             "score": scores[index],
             "trial_loss": trials.get(index),
+            "playoff_loss": playoff.get(index),
             "final_accuracy": final[index].accuracy if index in final else None,
             "selected": index == order[0],
         }
@@ -78,11 +82,10 @@ def after_trials(
 ) -> list[int]:
     """The finalists that remain, best first. `trials` is in the order of their scores."""
     if selection == "combined":
-        return fast_learners(trials)
+        return [index for index in fast_learners(trials) if math.isfinite(trials[index])]
     # The supernet's loss counts half: it chose the finalists, and so flatters them.
     both = [evidence[i]._replace(loss=loss * evidence[i].loss ** 0.5) for i, loss in trials.items()]
-    scores = dict(zip(trials, selection_scores(selection, both), strict=True))
-    return sorted(trials, key=lambda index: -scores[index])
+    return _best_first(dict(zip(trials, selection_scores(selection, both), strict=True)))
 
 
 def fast_learners(losses: dict[int, float]) -> list[int]:
@@ -92,6 +95,17 @@ def fast_learners(losses: dict[int, float]) -> list[int]:
     """
     limit = sorted(losses.values())[math.ceil(_FAST_SHARE * len(losses)) - 1]
     return [index for index, loss in losses.items() if loss <= limit]
+
+
+def _tried(
+    session: Session, candidates: Sequence[Architecture], chosen: Sequence[int], playoff: bool
+) -> dict[int, float]:
+    losses = run_trials(session, [candidates[index] for index in chosen], playoff)
+    if not any(map(math.isfinite, losses)):
+        raise DivergedError(
+            "Every finalist overflowed in its trial. Start a new run with a lower --retrain-lr."
+        )
+    return dict(zip(chosen, losses, strict=True))
 
 
 def _evolve(

@@ -53,6 +53,9 @@ class Settings:
     shift: float = _setting(
         "augmentation", 0.125, "largest random move, as a share of the side", low=0, high=0.5
     )
+    padding: str = _setting(
+        "augmentation", "black", "what a move brings into view", choices=("reflect", "black")
+    )
 
     sampler: str = _setting("supernet", "random", "how each step's architecture is drawn")
     sampler_options: str = _setting("supernet", "", "the sampler's own, as 'name=value ...'")
@@ -94,6 +97,9 @@ class Settings:
     )
     finalists: int = _setting("selection", 5, "best candidates, which get a second round", low=1)
     trial_steps: int = _setting("selection", 100, "steps of a finalist's trial; 0 for none", low=0)
+    playoff: int = _setting(
+        "selection", 0, "finalists that get a second trial, five times as long", low=0
+    )
     trial_batch_size: int = _setting("selection", 32, "images a step in a trial", low=2)
     screen_images: int = _setting("selection", 640, "validation images for all candidates", low=1)
     final_images: int | None = _setting(
@@ -104,6 +110,9 @@ class Settings:
     )
     allow_degenerate: bool = _setting(
         "selection", False, "let cells with dead nodes or few convolutions compete"
+    )
+    valid_genotypes: bool = _setting(
+        "selection", False, "in darts, no 'none' edges, and no node that takes an input twice"
     )
     max_params: int | None = _setting("selection", None, "limit on parameters", low=0)
     max_madds: int | None = _setting("selection", None, "limit on multiply-adds", low=0)
@@ -132,6 +141,13 @@ class Settings:
     epoch_decay: float | None = _setting(
         "retraining", None, "factor on the rate after each epoch (default: cosine)", low=0, high=1
     )
+    zoom: float = _setting(
+        "retraining", 0.0, "grow or shrink images by a factor of up to 1 + this", low=0, high=3
+    )
+    turn: float = _setting("retraining", 0.0, "largest rotation, in degrees", low=0, high=180)
+    balance: float = _setting(
+        "retraining", 0.0, "from 0, classes as they come, to 1, all equally often", low=0, high=1
+    )
     cutout: float = _setting(
         "retraining", 0.0, "side of the blanked square, as a share of the image's", low=0, high=1
     )
@@ -139,6 +155,9 @@ class Settings:
     auxiliary: float = _setting("retraining", 0.0, "weight of the auxiliary head's loss", low=0)
     recalibrate: bool = _setting(
         "retraining", False, "recompute batch-norm statistics on plain images at the end"
+    )
+    undo_harm: bool = _setting(
+        "retraining", False, "undo --recalibrate if it lowers validation accuracy"
     )
     label_smoothing: float = _setting("retraining", 0.0, "label smoothing", low=0, high=1)
 

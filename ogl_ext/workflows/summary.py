@@ -1,5 +1,6 @@
 """The plan that a run prints first, and the result that it writes and prints last."""
 
+import math
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,14 +9,15 @@ from typing import Any
 import torch
 
 from ogl_ext.spaces import Architecture, Size
+from ogl_ext.spaces.cost import halved
 from ogl_ext.training import Recipe, Trainer
+from ogl_ext.workflows.data_summary import accuracy_rows, data_rows, warn_of_skipped_files
 from ogl_ext.workflows.display import Display, format_bytes, format_duration
 from ogl_ext.workflows.evolution import drawn_count
 from ogl_ext.workflows.job import Job
 from ogl_ext.workflows.retraining import retraining_schedule
 from ogl_ext.workflows.settings import flag
-
-_SKIPPED_SHOWN = 5
+from ogl_ext.workflows.trials import PLAYOFF_LENGTH
 
 
 def print_plan(display: Display, job: Job, path: Path, supernet: Trainer | None) -> None:
@@ -24,27 +26,20 @@ def print_plan(display: Display, job: Job, path: Path, supernet: Trainer | None)
     place = f"{job.device}, {_count(torch.get_num_threads(), 'thread')}"
     if job.group.size > 1:
         place += f" in each of {job.group.size} processes"
-    rows = {
-        "Data": "\n".join(
-            [
-                f"{data.name}: {len(data.classes)} classes, {data.channels}×{data.height}×"
-                f"{data.width}; {len(data.train):,} training, {len(data.valid):,} validation and "
-                f"{len(data.test):,} test images",
-                *data.notes,
-            ]
-        ),
+    rows = data_rows(data) | {
         "Run": f"{settings.space} space, {settings.preset} preset, seed {settings.seed}",
         "Device": f"{place}; {job.backend} back end",
     }
+    if halvings := job.space.stem_halvings(job.task):
+        height, width = halved((data.height, data.width), halvings)
+        rows["Stem"] = f"the network's first layers downsample the images to {height}×{width}"
     if supernet is not None:
         rows |= _search_rows(job, supernet)
     if settings.retrain:
         feed, recipe = retraining_schedule(job)
         rows["Retraining"] = _schedule(job.network_size, recipe, feed.batch_size)
     display.table("Plan", rows | {"Folder": str(path)})
-    if data.skipped:
-        shown = "".join(f"\n  {e['file']}: {e['reason']}" for e in data.skipped[:_SKIPPED_SHOWN])
-        display.warn(f"{len(data.skipped):,} files were skipped; result.json lists all.{shown}")
+    warn_of_skipped_files(display, data)
 
 
 def _search_rows(job: Job, trainer: Trainer) -> dict[str, str]:
@@ -62,20 +57,28 @@ def _search_rows(job: Job, trainer: Trainer) -> dict[str, str]:
         for name in ("max_params", "max_madds", "max_skips", "max_cost")
         if (value := getattr(settings, name)) is not None
     )
-    trials = ""
-    if settings.selection != "supernet" and settings.trial_steps:
-        trials = f"; {settings.trial_steps}-step trials for the best {settings.finalists}"
     supernet = _schedule(job.supernet_size, trainer.recipe, trainer.feed.batch_size)
     if settings.half_resolution:
         supernet += f", on images halved to {job.task.height // 2}×{job.task.width // 2}"
-    candidates = _count(settings.candidates, "candidate")
-    if bred := settings.candidates - drawn_count(settings):
-        candidates += f", up to {bred:,} of them by evolution"
-    return {
-        "Supernet": supernet,
-        "Method": method,
-        "Selection": candidates + limits + trials,
-    }
+    return {"Supernet": supernet, "Method": method, "Selection": _selection(job, trainer, limits)}
+
+
+def _selection(job: Job, trainer: Trainer, limits: str) -> str:
+    settings = job.settings
+    architectures = math.prod(len(options) for _, options in job.space.decisions)
+    count, drawn = min(settings.candidates, architectures), drawn_count(settings)
+    if trainer.sampler.favourite() is not None and not settings.generations:
+        return f"the architecture that the sampler derives, or else others near it{limits}"
+    text = _count(count, "candidate")
+    if count > drawn:
+        text += f", up to {count - drawn:,} of them by evolution"
+    text += limits
+    finalists = min(settings.finalists, count)
+    if settings.selection != "supernet" and settings.trial_steps and finalists > 1:
+        text += f"; {settings.trial_steps}-step trials for the best {finalists}"
+        if (leaders := min(settings.playoff, finalists)) > 1:
+            text += f", and {PLAYOFF_LENGTH * settings.trial_steps}-step ones for up to {leaders}"
+    return text
 
 
 def _schedule(size: Size, recipe: Recipe, batch_size: int) -> str:
@@ -111,6 +114,7 @@ def build_result(
         "supernet_accuracy": supernet_accuracy,
         "valid_accuracy": supernet_accuracy if valid_accuracy is None else valid_accuracy,
         "test_accuracy": retrained.get("test_accuracy"),
+        "macro_f1": retrained.get("macro_f1"),
         "seconds": round(seconds, 1),
         "classes": list(data.classes),
         "samples": data.samples,
@@ -138,6 +142,6 @@ def print_result(display: Display, job: Job, path: Path, result: Mapping[str, An
     else:
         if not job.settings.retrain_on_valid:
             rows["Validation"] = f"{result['valid_accuracy']:.2%}"
-        rows["Test"] = f"{result['test_accuracy']:.2%} on {result['data']['test']:,} unseen images"
+        rows |= accuracy_rows(job.data, result)
     rows |= {"Time": format_duration(result["seconds"]), "Folder": str(path)}
     display.table("Result", rows)

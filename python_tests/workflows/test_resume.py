@@ -165,3 +165,16 @@ def test_resuming_imports_nothing_that_only_the_folder_names(finished_search, tm
 # The children of the SIGKILL test run this file, which they cannot import by name.
 if __name__ == "killed":
     _search_until_killed(*globals()["ARGUMENTS"])
+
+
+def test_a_playoff_resumes_to_the_same_end(tiny_search, tmp_path, monkeypatch):
+    given = tiny_search | {"playoff": 2, "trial_steps": 1}
+    run_search(out=tmp_path / "whole", **given)
+    with monkeypatch.context() as patch:
+        signal_at(patch, Trainer, "_step", 6 + 2 + 5 + 2, signal.SIGINT)
+        with pytest.raises(Interrupted):
+            run_search(out=tmp_path / "broken", **given)
+    state = latest_checkpoint(tmp_path / "broken")
+    assert (len(state["playoff"]), state["trial"]["trainer"]["index"]) == (1, 2)
+    run_search(out=tmp_path / "broken", resume=True)
+    assert_same_run(tmp_path / "broken", tmp_path / "whole")

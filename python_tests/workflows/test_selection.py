@@ -114,8 +114,31 @@ def test_the_shortlist_alternates_and_puts_copies_last():
 
 def test_a_trial_counts_twice_as_much_as_the_supernet():
     pool = [Evidence(0.5, loss, 100) for loss in (1.0, 1.21, 0.5)]
-    assert after_trials("loss", pool, {2: math.inf, 0: 1.11, 1: 1.0}) == [1, 0, 2]
-    assert after_trials("loss", pool, {2: math.inf, 1: 1.0, 0: 1.09}) == [0, 1, 2]
+    assert after_trials("loss", pool, {2: math.inf, 0: 1.11, 1: 1.0}) == [1, 0]
+    assert after_trials("loss", pool, {2: math.inf, 1: 1.0, 0: 1.09}) == [0, 1]
+
+
+@pytest.mark.parametrize("selection", ["loss", "combined"])
+def test_an_overflowed_trial_never_remains(selection):
+    pool = [Evidence(0.5, 1.0, 100)] * 8
+    assert after_trials(selection, pool, dict.fromkeys(range(8), math.inf) | {5: 2.0}) == [5]
+
+
+def test_no_winner_is_named_when_every_trial_overflows(tiny_search, tmp_path):
+    with pytest.raises(DivergedError, match=r"Every finalist overflowed.*--retrain-lr"):
+        run_search(out=tmp_path, retrain_lr=1e38, retrain=False, **tiny_search)
+    assert not (tmp_path / "architecture.json").exists()
+
+
+def test_the_lowest_loss_in_the_playoff_wins(tiny_search, tmp_path, monkeypatch):
+    run, lengths = Trainer.run, []
+    monkeypatch.setattr(Trainer, "run", lambda t: lengths.append(t.recipe.steps) or run(t))
+    given = tiny_search | {"finalists": 3, "playoff": 2, "trial_steps": 2, "retrain": False}
+    run_search(out=tmp_path, **given)
+    assert lengths == [6, 2, 2, 2, 10, 10]
+    leaders = [entry for entry in candidates_of(tmp_path) if entry["playoff_loss"] is not None]
+    assert len(leaders) == 2
+    assert min(leaders, key=lambda entry: entry["playoff_loss"])["selected"]
 
 
 def test_combined_takes_the_fastest_learner_of_the_best_scores(tiny_search, tmp_path):

@@ -1,0 +1,31 @@
+"""The last step of a training: batch-norm statistics from images as the model will get them."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+
+@torch.no_grad()
+def recalibrate(network: nn.Module, batches: Iterable[Tensor]) -> None:
+    """Set each batch norm's statistics to their mean over the batches.
+
+    torch's `update_bn` would also switch on dropout and stochastic depth.
+    """
+    modes = {module: module.training for module in network.modules()}
+    # A norm that its owner keeps in eval mode has statistics that were set on purpose.
+    momenta = {
+        module: module.momentum
+        for module in modes
+        if isinstance(module, nn.modules.batchnorm._BatchNorm) and module.training
+    }
+    network.eval()
+    for norm in momenta:
+        norm.reset_running_stats()
+        norm.momentum, norm.training = None, True
+    for images in batches:
+        network(images)
+    for norm, momentum in momenta.items():
+        norm.momentum = momentum
+    for module, mode in modes.items():
+        module.training = mode
