@@ -20,9 +20,9 @@ from ogl_ext.workflows.reopen import reopen_search
 
 VARIANTS: dict[str, dict[str, Any]] = {
     "none": {"method": "none"},
-    "ogl": {"method": "ogl"},
+    "ogl-rank4": {"method": "ogl", "rank": 4},
     "ogl-rank16": {"method": "ogl", "rank": 16},
-    "ogl-shared": {"method": "ogl", "method_options": "shared=true"},
+    "ogl-rank4-shared": {"method": "ogl", "rank": 4, "method_options": "shared=true"},
 }
 
 
@@ -43,6 +43,7 @@ def measure(arguments: argparse.Namespace, variant: str, seed: int) -> Figures:
         space=arguments.space,
         seed=seed,
         steps=arguments.steps,
+        padding="black",  # as in the paper
         candidates=1,
         retrain=False,
         **VARIANTS[variant],

@@ -82,7 +82,7 @@ def ranking(arguments: argparse.Namespace, seed: int) -> Figures:
 
 
 def main() -> None:
-    parser = searches.common_parser(__doc__, seeds=[21, 22, 23])
+    parser = searches.common_parser(__doc__, seeds=[31, 32, 33])
     searches.add_table_arguments(parser)
     parser.add_argument("--limits", type=int, nargs="+", default=[], help="on parameters")
     parser.add_argument("--settings", type=Path, help="a file of changes to the default search")

@@ -31,7 +31,7 @@ def measure(arguments: argparse.Namespace, seed: int) -> Figures:
 
 
 def main() -> None:
-    parser = searches.common_parser(__doc__, seeds=[21, 22, 23])
+    parser = searches.common_parser(__doc__, seeds=[31, 32, 33])
     parser.add_argument("--data", default="digits")
     parser.add_argument("--space", default="darts")
     arguments = parser.parse_args()

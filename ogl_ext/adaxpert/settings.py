@@ -22,7 +22,7 @@ UNUSED = (
         "max_cost",
     ),
     *("selection", "generations", "oversample", "trial_steps", "trial_batch_size"),
-    *("playoff", "valid_genotypes"),
+    *("playoff", "plain_pools", "valid_genotypes"),
     *("retrain", "retrain_on_valid", "drop_path", "auxiliary"),
 )
 # These describe one call and its machine, so the next call does not inherit them.

@@ -147,6 +147,14 @@ class DartsNetwork(Network):
     def candidates(self) -> list[nn.Module]:
         return [op for cell in self.cells for op in cast(GraphCell, cell).operations.values()]
 
+    def remove_pool_norms(self) -> None:
+        """The stand-alone network has none, and they make pools score better than they train."""
+        for operation in self.candidates():
+            if isinstance(operation, Chain) and isinstance(
+                operation[0], nn.MaxPool2d | nn.AvgPool2d
+            ):
+                del operation[1:]
+
 
 @lru_cache(maxsize=64)
 def _skeleton_cost(task: Task, size: Size, concatenated: tuple[int, ...]) -> Cost:

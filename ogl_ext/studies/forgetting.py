@@ -71,7 +71,7 @@ def _preset(given: Mapping[str, Any]) -> dict[str, Any]:
     chosen = Settings(**given)
     values = {"batch_size": 64, "rank": 64, "weight_decay": 3e-4, "half_split": False}
     values |= {"align": False, "half_resolution": False}
-    values |= {"padding": "black", "valid_genotypes": False}
+    values |= {"padding": "black", "valid_genotypes": False, "plain_pools": False}
     if chosen.preset == "paper":
         return values | {"epochs": 30, "lr": 0.025, "calibration_batches": 4, "final_images": 10000}
     values |= {"lr": 0.05, "calibration_batches": 2, "final_images": 1000}

@@ -18,6 +18,7 @@ from ogl_ext.kernels import resolve_backend
 from ogl_ext.layers import set_backend
 from ogl_ext.spaces import Architecture, Network, Size, Space, Task
 from ogl_ext.spaces.alignment import align_options
+from ogl_ext.spaces.darts_network import DartsNetwork
 from ogl_ext.training import Group, Inputs, Scorer, seeded
 from ogl_ext.workflows.display import Advance, Display
 from ogl_ext.workflows.presets import PRESETS, before_loading, override
@@ -92,6 +93,8 @@ class Job:
             supernet = self.space.supernet(self.task, self.supernet_size)
         if self.settings.align:
             align_options(supernet)
+        if self.settings.plain_pools and isinstance(supernet, DartsNetwork):
+            supernet.remove_pool_norms()
         return self._placed(supernet)
 
     def new_network(self, architecture: Architecture) -> Network:

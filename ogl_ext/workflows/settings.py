@@ -67,6 +67,7 @@ class Settings:
     cells: int | None = _setting("supernet", None, "cells", low=1, high=1000)
     channels: int | None = _setting("supernet", None, "channels of the first cell", low=1)
     align: bool = _setting("supernet", False, "start every option close to the identity")
+    plain_pools: bool = _setting("supernet", False, "in darts, no batch norm after a pool")
     half_resolution: bool | None = _setting("supernet", None, "train and score on half-size images")
     supernet_shift: float | None = _setting(
         "supernet", None, "--shift, for the supernet alone", low=0, high=0.5

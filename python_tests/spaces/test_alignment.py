@@ -57,3 +57,15 @@ def test_the_default_supernet_learns_because_it_is_aligned(space, tmp_path):
         return sum(map(search.supernet_score, sample_space(search.job.space, 10, 0))) / 10
 
     assert inherited() > max(0.7, inherited(align=False) + 0.2)
+
+
+def test_plain_pools_are_the_stand_alone_networks():
+    space, task, size = get_space("darts"), Task(3, 1, 8, 8), Size(3, 4)
+    supernet, pools = space.supernet(task, size), space.smallest(len)
+    parameters = len(list(supernet.parameters()))
+    supernet.remove_pool_norms()
+    assert len(list(supernet.parameters())) == parameters
+    for ours, theirs in zip(supernet.cells, space.network(pools, task, size).cells, strict=True):
+        for key, operation in theirs.operations.items():
+            maps = torch.randn(2, 4, 8, 8)
+            assert torch.equal(ours.operations[key](maps), operation(maps))
