@@ -1,8 +1,8 @@
 """What a `Dataset` tells of itself: the data sets in it, their classes and their transforms."""
 
 from bisect import bisect_right
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -39,61 +39,63 @@ def true_names(
     """Labels and class names that belong together, and notes. `labels` has one per item."""
     if labels.dtype.kind in "US":
         return labels, declared_names(dataset), []
-    members: dict[int, list[tuple[int, int]]] = defaultdict(list)
-    sources = {}
-    for position in range(len(labels)):
+    members: dict[int, _Member] = {}
+    owners = []
+    for position, label in enumerate(labels.tolist()):
         source, index = path_to(dataset, position)[-1]
-        sources[id(source)] = source
-        members[id(source)].append((position, index))
-    meanings = {
-        key: _meanings(sources[key], [(index, int(labels[at])) for at, index in items])
-        for key, items in members.items()
-    }
-    lists = [declared_names(source) for source in sources.values()]
-    if len(sources) > 1 and not any(lists):
+        if id(source) not in members:
+            members[id(source)] = _Member(source)
+        members[id(source)].items.append((index, int(label)))
+        owners.append(members[id(source)])
+    parts = list(members.values())
+    if not any(part.names for part in parts):
         return labels, declared_names(dataset), []
-    if not any(lists) or all(
-        meaning is _AS_DECLARED and names == lists[0] and names
-        for meaning, names in zip(meanings.values(), lists, strict=True)
-    ):
-        return labels, lists[0], []
-    for key, names in zip(sources, lists, strict=True):
-        if meanings[key] is _AS_DECLARED:
-            used = {int(labels[at]) for at, _ in members[key]}
-            fits = names and used <= set(range(len(names)))
-            meanings[key] = {n: class_name(names[n]) for n in used} if names and fits else None
-    if None in meanings.values():
-        return labels, None, [_numbers_note([m for m in meanings.values() if m], origin)]
-    texts = [""] * len(labels)
-    for key, items in members.items():
-        for position, _ in items:
-            texts[position] = (meanings[key] or {})[int(labels[position])]
+    if all(part.names == parts[0].names and part.as_declared for part in parts):
+        return labels, list(parts[0].names), []
+    if not all(part.meaning for part in parts):
+        return labels, None, [_numbers_note([part.meaning for part in parts], origin)]
+    texts = np.array([part.meaning[int(n)] for part, n in zip(owners, labels, strict=True)])
     # One data set keeps the order of its labels. Joined ones are sorted by name.
-    only = next(iter(meanings.values())) if len(meanings) == 1 else None
-    return np.array(texts), [name for _, name in sorted(only.items())] if only else None, []
+    order: list[object] = [name for _, name in sorted(parts[0].meaning.items())]
+    return texts, order if len(parts) == 1 else None, []
 
 
-_AS_DECLARED: dict[int, str] = {}
+class _Member:
+    """A data set that is not made of others, and the index and label of each item taken."""
+
+    def __init__(self, source: Any) -> None:
+        self._source = source
+        self.names = [class_name(name) for name in declared_names(source) or ()]
+        self.items: list[tuple[int, int]] = []
+
+    @cached_property
+    def _pairs(self) -> set[tuple[int, str]]:
+        """Labels with the classes that their items are stored under. Empty if nothing tells."""
+        stored = _stored_classes(self._source, self.names, [index for index, _ in self.items])
+        return {(label, name) for (_, label), name in zip(self.items, stored, strict=False)}
+
+    @cached_property
+    def as_declared(self) -> bool:
+        """Whether nothing suggests that the labels have left their names behind."""
+        if self._pairs:
+            return self._pairs <= set(enumerate(self.names))
+        if getattr(self._source, "target_transform", None) is None:
+            return True
+        # Names that were written for the new labels fit those, and not the stored ones.
+        used = {label for _, label in self.items}
+        return used == set(range(len(self.names))) and hasattr(self._source, "targets")
+
+    @cached_property
+    def meaning(self) -> dict[int, str]:
+        """The class of each label. Empty if some label has no name of its own."""
+        if self.as_declared:
+            declared = dict(enumerate(self.names))
+            return declared if all(label in declared for _, label in self.items) else {}
+        meaning = dict(self._pairs)
+        return meaning if len(self._pairs) == len(meaning) == len(set(meaning.values())) else {}
 
 
-def _meanings(source: Any, items: Sequence[tuple[int, int]]) -> dict[int, str] | None:
-    """The class of each label, from pairs of an index and its label. None if nothing tells."""
-    names = [class_name(name) for name in declared_names(source) or ()]
-    stored = _stored_classes(source, names, [index for index, _ in items]) if names else None
-    if stored is None:
-        remapped = names and getattr(source, "target_transform", None) is not None
-        fits = {label for _, label in items} == set(range(len(names)))
-        # Names that were written for the new labels no longer fit the stored ones.
-        rewritten = fits and hasattr(source, "targets")
-        return None if remapped and not rewritten else _AS_DECLARED
-    pairs = {(label, name) for (_, label), name in zip(items, stored, strict=True)}
-    if all(0 <= label < len(names) and names[label] == name for label, name in pairs):
-        return _AS_DECLARED
-    one_to_one = len(pairs) == len(dict(pairs)) == len({name for _, name in pairs})
-    return dict(pairs) if one_to_one else None
-
-
-def _stored_classes(source: Any, names: list[str], indices: list[int]) -> list[str] | None:
+def _stored_classes(source: Any, names: list[str], indices: list[int]) -> list[str]:
     """Each item's class before any remapping: by its folder, or by its stored number."""
     for holder in (source, *_wrapped(source)):
         try:
@@ -111,7 +113,7 @@ def _stored_classes(source: Any, names: list[str], indices: list[int]) -> list[s
                 return [names[number] for number in numbers]
         except (AttributeError, TypeError, ValueError, LookupError, RuntimeError):
             pass
-    return None
+    return []
 
 
 def _wrapped(source: Any) -> Iterator[Any]:

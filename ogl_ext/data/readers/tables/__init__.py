@@ -11,7 +11,6 @@ from ogl_ext.data.readers.common import (
     read_parts,
     split_in_name,
     visible_entries,
-    words_in,
 )
 from ogl_ext.data.readers.tables.index import PictureIndex
 from ogl_ext.data.readers.tables.listing import Listing, read_listing, split_of
