@@ -11,8 +11,8 @@ namespace {
 // `map`, times a scale per image if there is one. Without `memory`, it is the caller's.
 struct Gradient : Result {
   std::vector<float> sample_scale;
-  std::vector<float> sums =
-      {};  // what `sums_of` would give, if the last kernel to write `map` found it
+  // What `sums_of` would give, if the last kernel to write `map` found it.
+  std::vector<double> sums = {};
 
   explicit operator bool() const { return map.data != nullptr; }
   bool is_writable() const { return memory.use_count() == 1; }
@@ -77,20 +77,20 @@ class Backward {
   }
 
   // [image][2][padded channel], as gradient_sums defines them.
-  std::vector<float> sums_of(const Gradient& gradient, const Value& value) const {
-    std::vector<float> sums(sums_size(value.map));
+  std::vector<double> sums_of(const Gradient& gradient, const Value& value) const {
+    std::vector<double> sums(sums_size(value.map));
     OGL_DISPATCH(gradient_sums)(gradient.map, value.map, value.mean.data(), sums.data(), threads_);
     return sums;
   }
 
   void add_scale_gradient(const Operand& operand, const Gradient& gradient) {
     const Value& value = plan_.values[operand.value];
-    const std::vector<float> sums = sums_of(gradient, value);
+    const std::vector<double> sums = sums_of(gradient, value);
     const int stride = padded(value.map.channels);
     const bool shared = tensors_[operand.scale].numel() == 1;
     std::vector<double> totals(shared ? 1 : value.map.batch);
     for (int64_t image = 0; image < value.map.batch; ++image) {
-      const float* own = &sums[image * 2 * stride];
+      const double* own = &sums[image * 2 * stride];
       for (int c = 0; c < value.map.channels; ++c) {
         const double scale = value.scale[c];
         totals[shared ? 0 : image] +=
@@ -117,13 +117,13 @@ class Backward {
   }
 
   // Finds the norm's own gradients, and the slope and offset of WindowGradients.
-  void through_norm(const BatchNorm& norm, const Value& value, const Gradient& gradient,
+  void through_norm(const BatchNorm& norm, const Value& value, Gradient& gradient,
                     std::vector<float>& slope, std::vector<float>& offset) {
     float *weight = result(norm.weight), *bias = result(norm.bias);
     if (!norm.uses_batch() && !weight && !bias) return;
     const Map& map = value.map;
-    const std::vector<float> sums =
-        gradient.sums.empty() ? sums_of(gradient, value) : gradient.sums;
+    if (gradient.sums.empty()) gradient.sums = sums_of(gradient, value);
+    const std::vector<double>& sums = gradient.sums;
     const int stride = padded(map.channels);
     std::vector<double> sum(map.channels), product(map.channels);
     for (int64_t image = 0; image < map.batch; ++image) {
@@ -144,7 +144,7 @@ class Backward {
     }
   }
 
-  void through_unit(const Step& step, const Gradient& gradient) {
+  void through_unit(const Step& step, Gradient& gradient) {
     const Unit& unit = *step.unit;
     const Value &input = plan_.values[step.operands[0].value], &output = plan_.values[step.result];
     std::vector<float> slope(padded(output.map.channels)), offset(slope);
@@ -157,7 +157,7 @@ class Backward {
 
     const bool completes = input.needs_gradient && &plan_.steps[input.first_step] == &step;
     const bool normalised = !input.inverse_deviation.empty();
-    std::vector<float> input_sums(completes && normalised ? sums_size(input.map) : 0);
+    std::vector<double> input_sums(completes && normalised ? sums_size(input.map) : 0);
 
     const UnitWeights weights(unit, tensors_, input.map, output.map);
     const UnitWeights weight_gradients(unit, tensors_, input.map, output.map);

@@ -103,13 +103,15 @@ Cache& cache() {
 
 }  // namespace
 
-Buffer::Buffer(int64_t floats) : bytes_(round_up(std::max<int64_t>(floats, 1) * 4, kLine)) {
+Buffer::Buffer(int64_t floats) : bytes_(std::max<int64_t>(floats, 1) * 4) {
   if (bytes_ >= kSmallestKept) {
     bytes_ = round_up(bytes_, kPage * 4);
     data_ = static_cast<float*>(cache().take(bytes_));
   } else {
-    data_ = static_cast<float*>(std::aligned_alloc(kLine, bytes_));
-    if (data_ == nullptr) throw std::bad_alloc();
+    // The size is not rounded up, so that a sanitizer sees an overrun of a single float.
+    void* memory;
+    if (posix_memalign(&memory, kLine, bytes_) != 0) throw std::bad_alloc();
+    data_ = static_cast<float*>(memory);
   }
 }
 

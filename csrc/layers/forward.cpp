@@ -1,5 +1,4 @@
 // Runs a plan's steps in order.
-#include <algorithm>
 #include <cmath>
 
 #include "layers/graph.h"
@@ -7,31 +6,6 @@
 
 namespace ogl::layers {
 namespace {
-
-struct Statistics {
-  std::vector<double> mean, variance;
-};
-
-// Joins the images' moments in float64, about the first image's pivot.
-Statistics batch_statistics(const Map& map, const float* moments) {
-  const int stride = padded(map.channels);
-  const double pixels = map.pixels(), count = pixels * map.batch;
-  std::vector<double> sum(map.channels), squares(map.channels);
-  for (int64_t image = 0; image < map.batch; ++image) {
-    const float* own = moments + image * 3 * stride;
-    for (int c = 0; c < map.channels; ++c) {
-      const double gap = double{own[c]} - moments[c], own_sum = own[stride + c];
-      sum[c] += own_sum + pixels * gap;
-      squares[c] += own[2 * stride + c] + gap * (2 * own_sum + pixels * gap);
-    }
-  }
-  for (int c = 0; c < map.channels; ++c) {
-    const double distance = sum[c] / count;
-    squares[c] = std::max(squares[c] / count - distance * distance, 0.0);
-    sum[c] = moments[c] + distance;
-  }
-  return {sum, squares};
-}
 
 Statistics stored_statistics(const BatchNorm& norm, int channels) {
   const float *mean = norm.running_mean->as<float>(),
@@ -69,15 +43,15 @@ void run_unit(const Unit& unit, const Value& input, Value& output, const Tensors
   const UnitWeights weights(unit, tensors, input.map, map);
   weights.read();
   const bool measure = unit.norm && unit.norm->uses_batch();
-  const Buffer moments(measure ? map.batch * 3 * padded(map.channels) : 0);
+  const std::vector<double> zeros(measure ? map.channels : 0);
+  Statistics statistics{zeros, zeros};
   OGL_DISPATCH(window_forward)
   ({unit.window, input.term(), map, weights.depthwise(), weights.matrix()},
-   measure ? moments.data() : nullptr, threads);
+   measure ? &statistics : nullptr, threads);
   if (!unit.norm) return;
 
   const BatchNorm& norm = *unit.norm;
-  const Statistics statistics =
-      measure ? batch_statistics(map, moments.data()) : stored_statistics(norm, map.channels);
+  if (!measure) statistics = stored_statistics(norm, map.channels);
   if (track && norm.training && norm.running_mean) {
     track_statistics(norm, statistics, map.batch * map.pixels());
   }

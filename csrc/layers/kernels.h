@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "cpu/dispatch.h"
 
@@ -67,6 +68,11 @@ struct WindowPass {
   const float* matrix;     // [output channel][tap][input channel]
 };
 
+// One value per channel. The variance is the biased one.
+struct Statistics {
+  std::vector<double> mean, variance;
+};
+
 // The gradient at the window's output y is
 // `sample_scale[n] * gain[c] * upstream + slope[c] * (y - mean[c]) + offset[c]`,
 // which is batch norm's backward pass.
@@ -78,7 +84,7 @@ struct WindowGradients {
   float *depthwise, *matrix;
   // If given, this starts at zero and gets what gradient_sums would give for `input`, which saves a
   // pass over memory.
-  float* input_sums;
+  double* input_sums;
   const float* input_mean;
 };
 
@@ -87,15 +93,16 @@ struct WindowGradients {
 namespace ogl::cpu {
 
 OGL_DECLARE_PER_ISA(
-    // `moments`, if given, is [image][3][padded channel]: a pivot, then the sums of the output's
-    // distances from it and of their squares.
-    void window_forward(const layers::WindowPass& pass, float* moments, int threads);
+    // `statistics`, if given, must have the output's channels, and gets those of the whole batch.
+    void window_forward(const layers::WindowPass& pass, layers::Statistics* statistics,
+                        int threads);
     void window_backward(const layers::WindowPass& pass, const layers::WindowGradients& gradients,
                          int threads);
     // No term may be `output` itself, except the first.
     void sum_terms(const layers::Term* terms, int count, const layers::Map& output, int threads);
     // `sums` is [image][2][padded channel]: of `gradient`, and of `gradient * (value - mean)`.
+    // It must start at zero.
     void gradient_sums(const layers::Map& gradient, const layers::Map& value, const float* mean,
-                       float* sums, int threads);)
+                       double* sums, int threads);)
 
 }  // namespace ogl::cpu

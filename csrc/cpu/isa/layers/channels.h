@@ -56,6 +56,16 @@ struct FirstLanes {
   }
 };
 
+// Whether a comparison of Floats holds in any lane.
+template <typename Mask>
+inline bool any_lane(Mask mask) {
+#ifdef __AVX2__
+  return _mm256_movemask_ps(reinterpret_cast<__m256>(mask)) != 0;
+#else
+  return (mask[0] | mask[1] | mask[2] | mask[3]) != 0;
+#endif
+}
+
 // Starts to load what lies `floats` further on, which need not exist.
 inline void prefetch(const float* from, int64_t floats) {
   const auto address = reinterpret_cast<uintptr_t>(from) + floats * sizeof(float);

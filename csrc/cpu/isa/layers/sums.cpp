@@ -1,5 +1,5 @@
 // The sum at a node, and the two sums that batch norm's backward pass needs.
-#include "cpu/isa/layers/channels.h"
+#include "cpu/isa/layers/doubles.h"
 
 namespace ogl::cpu::OGL_ISA {
 namespace {
@@ -47,7 +47,7 @@ void sum_terms(const layers::Term* terms, int count, const layers::Map& output, 
 }
 
 void gradient_sums(const layers::Map& gradient, const layers::Map& value, const float* mean,
-                   float* sums, int threads) {
+                   double* sums, int threads) {
   const int stride = layers::padded(value.channels);
   const int64_t pitch = value.pitch, gradient_pitch = gradient.pitch;
   for_pieces(value, threads, [&](int64_t image, int64_t first, int64_t pixels) {
@@ -63,9 +63,9 @@ void gradient_sums(const layers::Map& gradient, const layers::Map& value, const 
         sum += factor;
         product += factor * (lanes.read(from) - centre);
       }
-      float* to = sums + image * 2 * stride + channel;
-      store(to, first ? load(to) + sum : sum);
-      store(to + stride, first ? load(to + stride) + product : product);
+      double* to = sums + image * 2 * stride + channel;
+      add_to(to, sum);
+      add_to(to + stride, product);
     });
   });
 }

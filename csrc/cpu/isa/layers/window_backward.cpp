@@ -1,6 +1,7 @@
 // The backward pass of window_forward and of the batch norm after it, in one pass over memory.
 // The depthwise result is computed again, which is faster than storing it and reading it back.
 #include "cpu/isa/layers/activation.h"
+#include "cpu/isa/layers/doubles.h"
 #include "cpu/isa/layers/sweep.h"
 
 namespace ogl::cpu::OGL_ISA {
@@ -55,9 +56,9 @@ using layers::WindowGradients;
         product += value * (raw - mean);
       }
       if constexpr (has_sums) {
-        float* sums = gradients.input_sums + image * 2 * stride + channel;
-        store(sums, load(sums) + sum);
-        store(sums + stride, load(sums + stride) + product);
+        double* sums = gradients.input_sums + image * 2 * stride + channel;
+        add_to(sums, sum);
+        add_to(sums + stride, product);
       }
     });
   };

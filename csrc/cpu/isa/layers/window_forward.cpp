@@ -1,42 +1,39 @@
 // Normalisation, activation, a window and the output's statistics, in one pass over memory.
+#include "cpu/isa/layers/moments.h"
 #include "cpu/isa/layers/sweep.h"
 
 namespace ogl::cpu::OGL_ISA {
 namespace {
 
-// Copies a chunk to the output. Sums are taken about the image's first pixel, because plain sums of
-// squares lose the variance of a channel whose mean is large.
-void emit(const Sweep& sweep, int64_t image, int64_t first, int count, const float* chunk,
-          float* moments) {
-  const int64_t step = sweep.out_lanes, pitch = sweep.out.pitch;
-  const int stride = layers::padded(sweep.out.channels);
-  for_channels(sweep.out.channels, [&](int channel, auto lanes) {
-    const float* from = chunk + channel;
-    float* to = sweep.out.at(image, first) + channel;
-    float* pivots = moments ? moments + image * 3 * stride + channel : nullptr;
-    const Floats pivot = load(first == 0 || !moments ? from : pivots);
-    Floats sum = {}, squares = {}, other_sum = {}, other_squares = {};
-    const auto take = [&](Floats& total, Floats& total_squares) {
-      const Floats value = load(from), distance = value - pivot;
+// The most pixels that one float32 sum covers. Only the chunks of wide maps have more.
+constexpr int kSummedPixels = 128;
 
+// Copies pixels of a chunk to the output, and adds them to `moments` if those are given.
+[[gnu::flatten]] void emit(const Sweep& sweep, int64_t image, int64_t first, int count,
+                           const float* pixels, Moments* moments) {
+  const int64_t step = sweep.out_lanes, pitch = sweep.out.pitch;
+  const Moments::Weights weights = moments ? moments->admit(count) : Moments::Weights{};
+  for_channels(sweep.out.channels, [&](int channel, auto lanes) {
+    const float* from = pixels + channel;
+    float* to = sweep.out.at(image, first) + channel;
+    // Any pixel is a good pivot unless it is an outlier. Those at the edge more often are.
+    const Floats pivot = load(from + count / 3 * step);
+    PivotedSums sums = PivotedSums::about(pivot, from, step, count, [&](Floats value) {
       lanes.write(to, value);
-      total += distance;
-      total_squares += distance * distance;
-      from += step, to += pitch;
-    };
-    for (int pair = 0; pair < count / 2; ++pair) take(sum, squares), take(other_sum, other_squares);
-    if (count % 2) take(sum, squares);
+      to += pitch;
+    });
     if (!moments) return;
-    store(pivots, pivot);
-    store(pivots + stride, sum + other_sum + (first ? load(pivots + stride) : Floats{}));
-    store(pivots + 2 * stride,
-          squares + other_squares + (first ? load(pivots + 2 * stride) : Floats{}));
+    if (sums.is_off_centre(count)) {  // the pixels are still in the cache
+      const Floats mean = pivot + sums.sum / static_cast<float>(count);
+      sums = PivotedSums::about(mean, from, step, count, [](Floats) {});
+    }
+    moments->add(channel, sums, weights);
   });
 }
 
 }  // namespace
 
-void window_forward(const layers::WindowPass& pass, float* moments, int threads) {
+void window_forward(const layers::WindowPass& pass, layers::Statistics* statistics, int threads) {
   const Sweep sweep(pass);
   const layers::Window& window = pass.window;
   const layers::Map &in = sweep.in, &out = sweep.out;
@@ -52,6 +49,7 @@ void window_forward(const layers::WindowPass& pass, float* moments, int threads)
   const int64_t result_size = int64_t{sweep.chunk_pixels} * sweep.out_lanes;
   const int64_t part_size = sweep.ring_size + filtered_size + result_size + kGap;
   const layers::Buffer workspace(parts * part_size);
+  std::vector<Moments> moments(parts, Moments(out.channels));
 
   for_parts(in.batch, parts, [&](int part, int64_t first_image, int64_t end_image) {
     float* ring = workspace.data() + part * part_size;
@@ -80,9 +78,20 @@ void window_forward(const layers::WindowPass& pass, float* moments, int threads)
             window.taps(), in.channels, matrix.data(), out.channels, sweep.output_chunk(result),
             ahead);
       }
-      emit(sweep, chunk.image, int64_t{first} * out.width, count, result, moments);
+      for (int done = 0; done < count; done += kSummedPixels) {
+        emit(sweep, chunk.image, int64_t{first} * out.width + done,
+             std::min(kSummedPixels, count - done), result + int64_t{done} * sweep.out_lanes,
+             statistics ? &moments[part] : nullptr);
+      }
     }
   });
+  if (!statistics) return;
+
+  for (int part = 1; part < parts; ++part) moments[0].add(moments[part]);
+  for (int channel = 0; channel < out.channels; ++channel) {
+    statistics->mean[channel] = moments[0].mean(channel);
+    statistics->variance[channel] = moments[0].variance(channel);
+  }
 }
 
 }  // namespace ogl::cpu::OGL_ISA
