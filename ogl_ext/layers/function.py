@@ -9,6 +9,7 @@ from torch.autograd import forward_ad
 from torch.nn.modules import module as torch_module
 
 from ogl_ext.kernels import load, native
+from ogl_ext.layers import twin
 from ogl_ext.layers.graph import Graph
 
 
@@ -41,8 +42,23 @@ def applies(inputs: Sequence[Tensor]) -> bool:
     return not _is_observed() and load().module is not None
 
 
+def is_channels_last(x: Tensor) -> bool:
+    """Judged by strides, as torch's layers do: a single channel is contiguous in both layouts."""
+    return x.dim() == 4 and x.stride(1) < x.stride(2)
+
+
 def _channels_last(x: Tensor) -> Tensor:
     return x.contiguous(memory_format=torch.channels_last)
+
+
+def _with_native_inputs(graph: Graph, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    return (*map(_channels_last, tensors[: graph.inputs]), *tensors[graph.inputs :])
+
+
+def _is_batched(gradient: Tensor) -> bool:
+    """Whether it stands for many gradients, as in a vectorised Jacobian."""
+    functorch = torch._C._functorch
+    return functorch.is_legacy_batchedtensor(gradient) or functorch.is_batchedtensor(gradient)
 
 
 def _forward(
@@ -57,38 +73,46 @@ def _forward(
 
 class _NativeCell(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, graph: Graph, *tensors: Tensor) -> Tensor:
-        output, ctx.plan = _forward(graph, tensors, ctx.needs_input_grad[1:])
+    def forward(ctx: Any, graph: Graph, layout: torch.memory_format, *tensors: Tensor) -> Tensor:
+        output, ctx.plan = _forward(graph, tensors, ctx.needs_input_grad[2:])
         ctx.graph = graph
-        # Saving the output lets autograd notice a change in place to what backward will read.
-        ctx.save_for_backward(output if ctx.plan.keeps_output else None, *tensors)
+        ctx.save_for_backward(*tensors)
         ctx.set_materialize_grads(False)
-        return output
+        if torch._C._autograd._top_saved_tensors_default_hooks(False):
+            ctx.plan = None  # checkpointing or offloading, which are there to free the activations
+        elif ctx.plan.keeps_output:
+            ctx.output, ctx.output_version = output.detach(), output._version
+        return output.to(memory_format=layout)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor | None) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled():
-            raise RuntimeError(
-                "the native layers have no second derivative; "
-                'call ogl_ext.layers.set_backend(model, "torch") to use create_graph=True'
-            )
         plan, ctx.plan = ctx.plan, None
+        if plan is not None and plan.keeps_output:
+            output, ctx.output = ctx.output, None
+            if output._version != ctx.output_version:
+                plan = None  # the caller has changed, in place, activations that it would read
         if gradient is None:
             return (None,) * len(ctx.needs_input_grad)
-        tensors = ctx.saved_tensors[1:]
-        if plan is None:  # the graph was retained, and the first pass freed the activations
-            _, plan = native().cell_forward(ctx.graph, tensors, ctx.needs_input_grad[1:], False)
+        tensors, wanted = ctx.saved_tensors, ctx.needs_input_grad[2:]
+        if torch.is_grad_enabled() or _is_batched(gradient):
+            return None, None, *twin.gradients(ctx.graph, tensors, wanted, gradient)
+        # Hooks on saved tensors may give them back in another layout.
+        tensors = _with_native_inputs(ctx.graph, tensors)
+        if plan is None:  # also if the graph was retained, since a pass frees the activations
+            _, plan = native().cell_forward(ctx.graph, tensors, wanted, False)
         arrays = plan.backward(tensors, _channels_last(gradient))
-        return None, *(None if array is None else torch.from_numpy(array) for array in arrays)
+        return None, None, *(None if array is None else torch.from_numpy(array) for array in arrays)
 
 
 def run(graph: Graph, tensors: Sequence[Tensor]) -> Tensor | None:
     """The graph's output, or None if torch has to compute it, or to explain why it cannot."""
-    arguments = (*map(_channels_last, tensors[: graph.inputs]), *tensors[graph.inputs :])
+    # Code after a stock layer counts on its layout: channels-last only if an input or weight is.
+    layout = torch.channels_last if any(map(is_channels_last, tensors)) else torch.contiguous_format
+    arguments = _with_native_inputs(graph, tensors)
     try:
         if torch.is_grad_enabled():
-            return _NativeCell.apply(graph, *arguments)
-        return _forward(graph, arguments, [False] * len(arguments))[0]
+            return _NativeCell.apply(graph, layout, *arguments)
+        return _forward(graph, arguments, [False] * len(arguments))[0].to(memory_format=layout)
     except _RefusedError:
         return None
 

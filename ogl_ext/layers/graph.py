@@ -72,9 +72,9 @@ class _Window(NamedTuple):
     round_up: bool = False
 
 
-def is_plain(layer: nn.Module | None, kind: type[Layer]) -> TypeGuard[Layer]:
-    """Whether calling `layer` would do nothing but run the `forward` of `kind`."""
-    return type(layer) is kind and not (
+def is_customised(layer: nn.Module) -> bool:
+    """Whether calling `layer` would do more than run the `forward` of its class."""
+    return bool(
         layer._forward_hooks
         or layer._forward_pre_hooks
         or layer._backward_hooks
@@ -83,16 +83,21 @@ def is_plain(layer: nn.Module | None, kind: type[Layer]) -> TypeGuard[Layer]:
     )
 
 
+def is_plain(layer: nn.Module | None, kind: type[Layer]) -> TypeGuard[Layer]:
+    """Whether calling `layer` would do nothing but run the `forward` of `kind`."""
+    return type(layer) is kind and not is_customised(layer)
+
+
 def _geometry(*settings: int | Sequence[int] | str) -> tuple[int, int, int, int] | None:
     """Kernel, stride, dilation and padding, if the kernels take them."""
     sides = []
     for setting in settings:
         if isinstance(setting, int):
             sides.append(setting)
-        elif isinstance(setting, str) or len(setting) != 2 or setting[0] != setting[1]:
-            return None
-        else:
+        elif isinstance(setting, (tuple, list)) and len(setting) == 2 and setting[0] == setting[1]:
             sides.append(setting[0])
+        else:
+            return None
     kernel, stride, dilation, padding = sides
     if kernel > 7 or stride > 2 or dilation > 2 or 2 * padding > (kernel - 1) * dilation + 1:
         return None

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ogl_ext.layers import function
-from ogl_ext.layers.graph import NO_TENSOR, Builder, Graph, Path, Unit, is_plain
+from ogl_ext.layers.graph import NO_TENSOR, Builder, Graph, Path, Unit, is_customised, is_plain
 from ogl_ext.layers.workarounds import safe_input
 
 
@@ -37,7 +37,7 @@ class Cell(nn.Module):
         for branches in nodes:
             terms = []
             for source, operation, scale in branches:
-                term = operation(states[source])
+                term = operation(_input_for(operation, states[source]))
                 terms.append(term if scale is None else term * scale)
             states.append(sum(terms[1:], terms[0]))
         if len(outputs) == 1:
@@ -51,6 +51,14 @@ class Chain(nn.Sequential):
     native = True
 
     def forward(self, x: Tensor) -> Tensor:
+        if torch.jit.is_scripting():
+            for layer in self:
+                x = layer(x)
+            return x
+        return self._fused(x)
+
+    @torch.jit.unused
+    def _fused(self, x: Tensor) -> Tensor:
         layers = list(self)
         while layers:
             output, covered = None, 1
@@ -59,7 +67,7 @@ class Chain(nn.Sequential):
                 units, covered = builder.leading_units(layers)
                 output = _run_units(builder, units) if units else None
             if output is None:
-                x, covered = layers[0](x), 1
+                x, covered = layers[0](_input_for(layers[0], x)), 1
             else:
                 x = output
             del layers[:covered]
@@ -96,10 +104,15 @@ class FactorizedReduce(nn.Module):
             output = _run_units(builder, (unit,)) if unit else None
             if output is not None:
                 return output
-        x = safe_input(self.even, functional.relu(x))
+        x = safe_input(self, functional.relu(x))
         # The padding keeps both halves the same size on odd maps.
         shifted = functional.pad(x, (0, 1, 0, 1))[:, :, 1:, 1:]
         return self.norm(torch.cat([self.even(x), self.odd(shifted)], dim=1))
+
+
+def _input_for(operation: nn.Module, x: Tensor) -> Tensor:
+    guards_itself = type(operation) in (Chain, FactorizedReduce)
+    return x if guards_itself else safe_input(operation, x)
 
 
 def _run_units(builder: Builder, units: tuple[Unit, ...]) -> Tensor | None:
@@ -139,6 +152,18 @@ def _run_cell(
             return None
         described.append(paths)
     return function.run(Graph(len(inputs), tuple(described), tuple(outputs)), builder.tensors)
+
+
+def in_native_layout(model: nn.Module, images: Tensor) -> Tensor:
+    """`images` as channels-last if `model` runs natively, so that no layer has to convert them.
+
+    Hooks are written for the layout that their author passed in, so a model with any keeps it.
+    """
+    if not function.applies([images]) or function.is_channels_last(images):
+        return images
+    if any(is_customised(layer) or not getattr(layer, "native", True) for layer in model.modules()):
+        return images
+    return images.to(memory_format=torch.channels_last)
 
 
 def set_backend(model: nn.Module, backend: str) -> None:

@@ -1,26 +1,46 @@
 """Keeps stock layers away from a fault in torch.
 
-On a CPU, torch 2.14's backward pass of a strided 1×1 convolution corrupts the heap when its input
-is channels-last and narrower than a vector. Our batches and native outputs are channels-last.
+On a CPU, torch 2.14's backward pass of a strided 1×1 convolution corrupts the heap when it runs
+channels-last and its input is narrower than a vector (oneDNN's issue 6035). It runs channels-last
+if its input or its weight has those strides, as our batches do.
 """
 
+from typing import Any
+
+import torch
 from torch import Tensor, nn
+from torch.fx import Proxy
 
 _WIDEST_VECTOR = 16
 
 
 def _is_exposed(layer: nn.Module) -> bool:
-    return (
-        isinstance(layer, nn.Conv2d)
-        and layer.kernel_size == (1, 1)
-        and layer.stride != (1, 1)
-        and layer.in_channels // layer.groups < _WIDEST_VECTOR
-    )
+    if not isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
+        return False
+    # A transposed convolution runs as the ordinary one from its output to its input.
+    channels = layer.out_channels if layer.transposed else layer.in_channels
+    is_strided_pointwise = layer.kernel_size == (1, 1) and layer.stride != (1, 1)
+    return is_strided_pointwise and channels // layer.groups < _WIDEST_VECTOR
 
 
-def safe_input(layer: nn.Module, x: Tensor) -> Tensor:
-    """`x` in a layout that `layer` can take."""
-    return x.contiguous() if x.is_cpu and _is_exposed(layer) else x
+def _give_usual_strides(layer: nn.Module) -> None:
+    """A 1×1 weight has the same memory in both layouts, so this moves nothing."""
+    weight = layer._parameters.get("weight")
+    if type(weight) is nn.Parameter and weight.is_contiguous() and weight.stride()[2:] != (1, 1):
+        weight.data = weight.data.flatten().view(weight.shape)
+
+
+def safe_input(operation: nn.Module, x: Any) -> Any:
+    """`x` in a layout that `operation`, and every layer in it, can take."""
+    if isinstance(x, Tensor) and not x.is_cpu:
+        return x
+    exposed = [layer for layer in operation.modules() if _is_exposed(layer)]
+    if not exposed or not isinstance(x, Tensor | Proxy):
+        return x
+    for layer in exposed:
+        _give_usual_strides(layer)
+    # Unlike `contiguous`, this also changes the strides of a single channel.
+    return x.to(memory_format=torch.contiguous_format)
 
 
 def guard_convolutions(model: nn.Module) -> None:

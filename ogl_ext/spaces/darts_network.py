@@ -124,7 +124,7 @@ class DartsNetwork(Network):
         self.auxiliary = _auxiliary_head(places[self.auxiliary_after], task) if auxiliary else None
 
     def embed(self, images: Tensor) -> tuple[Tensor, ...]:
-        first = self.stems[0](images)
+        first = self._run_stem(self.stems[0], images)
         return first, (self.stems[1](first) if len(self.stems) > 1 else first)
 
     def run(

@@ -176,7 +176,7 @@ class MobileNetwork(Network):
         self.classifier = nn.Linear(features, task.classes)
 
     def embed(self, images: Tensor) -> tuple[Tensor, ...]:
-        return (self.first(self.stem(images)),)
+        return (self.first(self._run_stem(self.stem, images)),)
 
     def run(
         self,

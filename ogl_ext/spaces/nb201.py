@@ -69,7 +69,7 @@ class Nb201Network(Network):
         self.classifier = nn.Linear(channels, task.classes)
 
     def embed(self, images: Tensor) -> tuple[Tensor, ...]:
-        return (self.stem(images),)
+        return (self._run_stem(self.stem, images),)
 
     def run(
         self,

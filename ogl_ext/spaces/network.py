@@ -1,10 +1,14 @@
 """The interface that supernets and stand-alone networks share."""
 
+import operator
 from collections.abc import Hashable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.fx import Proxy
+
+from ogl_ext.layers.modules import in_native_layout
 
 
 class Outputs(NamedTuple):
@@ -41,6 +45,10 @@ class Network(nn.Module):
     def forward(
         self, images: Tensor, architecture: Hashable | None = None, gates: Tensor | None = None
     ) -> Tensor:
+        if isinstance(architecture, Proxy):  # torch.fx stands in for optional arguments too
+            for argument in (architecture, gates):
+                torch._assert(operator.eq(argument, None), "A traced network takes only images.")
+            architecture = gates = None
         return self.outputs(images, architecture, gates).logits
 
     def outputs(
@@ -67,6 +75,10 @@ class Network(nn.Module):
     def embed(self, images: Tensor) -> tuple[Tensor, ...]:
         """The stem's outputs, which are the same for every architecture."""
         return (images,)
+
+    def _run_stem(self, stem: nn.Module, images: Tensor) -> Tensor:
+        # A supernet has too many modules to look through at every step.
+        return stem(in_native_layout(stem if self.architecture is None else self, images))
 
     def run(
         self,

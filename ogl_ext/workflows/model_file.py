@@ -37,13 +37,17 @@ class Classifier(nn.Module):
         self.register_buffer("std", torch.ones(preprocessing.channels, 1, 1))
 
     def forward(self, images: Tensor) -> Tensor:
+        if not isinstance(images, torch.fx.Proxy):  # which has no shape to check
+            self._check(images)
+        return self.network((images - self.mean) / self.std)
+
+    def _check(self, images: Tensor) -> None:
         channels = self.preprocessing.channels
         if images.dim() != 4 or images.shape[1] != channels or not images.is_floating_point():
             raise ValueError(
                 f"The model takes floats in [0, 1] of shape N×{channels}×H×W, "
                 f"not {images.dtype} of shape {tuple(images.shape)}."
             )
-        return self.network((images - self.mean) / self.std)
 
 
 def save_model(

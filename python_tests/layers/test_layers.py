@@ -1,7 +1,5 @@
 """The native layers against the same modules run by torch in float64."""
 
-import copy
-
 import pytest
 import torch
 from hypothesis import given, settings
@@ -11,85 +9,18 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 from ogl_ext.kernels import instruction_set, native
-from ogl_ext.layers import Branch, Cell, Chain, FactorizedReduce, Zero, release_memory, set_backend
-
-SEEDED = settings(max_examples=150, derandomize=True, deadline=None, database=None)
-ISAS = st.sampled_from(native().supported_isas())
-
-
-def is_native(output):
-    return output.grad_fn.name() == "_NativeCellBackward"
-
-
-def assert_near(actual, expected, tolerance=2e-4):
-    if expected is None:
-        assert actual is None
-        return
-    scale = max(1.0, expected.abs().max().item())
-    torch.testing.assert_close(actual.double(), expected.double(), rtol=0, atol=tolerance * scale)
-
-
-def compare(module, *inputs, whole=True):
-    """Checks output, gradients and statistics."""
-    for layer in module.modules():
-        if isinstance(layer, nn.BatchNorm2d):
-            for tensor in [*layer.parameters(), layer.running_mean]:
-                if tensor is not None:
-                    nn.init.normal_(tensor)
-    twin = copy.deepcopy(module).double()
-    exact_inputs = [x.double().requires_grad_() for x in inputs]
-    inputs = [x.clone().requires_grad_() for x in inputs]
-    output, exact = module(*inputs), twin(*exact_inputs)
-    assert is_native(output) == whole
-    assert_near(output, exact)
-    upstream = torch.randn_like(output)
-    output.backward(upstream)
-    if exact.requires_grad:
-        exact.backward(upstream.double())
-    ours, theirs = [*inputs, *module.parameters()], [*exact_inputs, *twin.parameters()]
-    for tensor, expected in zip(ours, theirs, strict=True):
-        assert_near(tensor.grad, expected.grad)
-    for tensor, expected in zip(module.buffers(), twin.buffers(), strict=True):
-        assert_near(tensor, expected)
-
-
-def conv(inputs, outputs, kernel, stride=1, dilation=1, groups=1, padded=True):
-    padding = dilation * (kernel // 2) * padded
-    return nn.Conv2d(inputs, outputs, kernel, stride, padding, dilation, groups, bias=False)
-
-
-def separable(channels, kernel=3, stride=1):
-    depthwise = conv(channels, channels, kernel, stride, groups=channels)
-    return Chain(nn.ReLU(), depthwise, conv(channels, channels, 1), nn.BatchNorm2d(channels))
-
-
-@st.composite
-def units(draw, channels):
-    """A unit's layers, its output channels, and the smallest side that it takes."""
-    kind = draw(st.sampled_from(["dense", "depthwise", "separable", "max", "average"]))
-    stride, dilation = draw(st.integers(1, 2)), draw(st.integers(1, 2))
-    padded = draw(st.integers(0, 3)) > 0
-    outputs = draw(st.integers(1, 43)) if kind in ("dense", "separable") else channels
-    if kind == "dense":
-        kernel = draw(st.sampled_from([1, 2, 3, 5]))
-        layers = [conv(channels, outputs, kernel, stride, dilation, padded=padded and kernel != 2)]
-    elif kind in ("depthwise", "separable"):
-        kernel = draw(st.sampled_from([3, 5, 7]))
-        layers = [conv(channels, channels, kernel, stride, dilation, channels, padded)]
-        layers += [conv(channels, outputs, 1)] * (kind == "separable")
-    else:
-        kernel, dilation = draw(st.integers(2, 3)), 1
-        options = {"padding": int(padded), "ceil_mode": not padded and draw(st.booleans())}
-        if kind == "max":
-            layers = [nn.MaxPool2d(kernel, stride, **options)]
-        else:
-            layers = [nn.AvgPool2d(kernel, stride, count_include_pad=False, **options)]
-    layers = draw(st.sampled_from([[], [nn.ReLU()], [nn.Hardswish()]])) + layers
-    if draw(st.integers(0, 3)):
-        momentum = draw(st.sampled_from([0.1, None]))
-        affine, track = draw(st.booleans()), draw(st.booleans())
-        layers.append(nn.BatchNorm2d(outputs, 1e-3, momentum, affine, track))
-    return layers, outputs, 1 if padded and kernel != 2 else (kernel - 1) * dilation + 1
+from ogl_ext.layers import Chain, FactorizedReduce, Zero, release_memory, set_backend
+from python_tests.layers.samples import (
+    ISAS,
+    SEEDED,
+    Wired,
+    cells,
+    compare,
+    conv,
+    is_native,
+    separable,
+    units,
+)
 
 
 @settings(SEEDED, max_examples=300)
@@ -129,55 +60,13 @@ def test_torch_runs_factorized_reduce_on_narrow_channels_last_input(channels):
     compare(module, x, whole=False)
 
 
-class Wired(Cell):
-    """Nodes of (source, operation, shape of a learned scale or None)."""
-
-    def __init__(self, nodes, outputs):
-        super().__init__()
-        self.nodes, self.outputs = nodes, outputs
-        self.operations = nn.ModuleList(operation for node in nodes for _, operation, _ in node)
-        shapes = [shape for node in nodes for _, _, shape in node if shape is not None]
-        self.scales = nn.ParameterList(torch.randn(shape) for shape in shapes)
-
-    def forward(self, *inputs):
-        scales = iter(self.scales)
-        nodes = [
-            [Branch(source, op, None if shape is None else next(scales)) for source, op, shape in n]
-            for n in self.nodes
-        ]
-        return self.run(inputs, nodes, self.outputs)
-
-
 @SEEDED
 @given(st.data(), st.sampled_from([3, 8, 12]), ISAS)
 def test_any_cell_matches_float64(data, channels, isa):
     torch.manual_seed(channels)
-    shared = separable(channels, 5)
-    builders = [
-        nn.Identity,
-        nn.Identity,
-        Zero,
-        lambda: shared,
-        lambda: Chain(*separable(channels), *separable(channels)),
-        lambda: Chain(conv(channels, channels, 3), nn.BatchNorm2d(channels, affine=False)),
-        lambda: Chain(nn.AvgPool2d(3, 1, 1, count_include_pad=False)),
-    ]
-    nodes = []
-    for state in range(2, data.draw(st.integers(3, 7))):
-        node = []
-        for _ in range(data.draw(st.integers(1, 3))):
-            operation = data.draw(st.sampled_from(builders))()
-            shape = data.draw(st.sampled_from([None, None, (), (3, 1, 1, 1)]))
-            shape = None if isinstance(operation, Zero) else shape
-            node.append((data.draw(st.integers(0, state - 1)), operation, shape))
-        nodes.append(node)
-    outputs = data.draw(st.lists(st.integers(0, len(nodes) + 1), min_size=1, max_size=4))
-    # Batch norm would magnify the rounding in a node that is all zero.
-    for node in nodes:
-        if all(isinstance(operation, Zero) for _, operation, _ in node):
-            node.append((0, nn.Identity(), None))
+    cell = data.draw(cells(channels))
     with instruction_set(isa):
-        compare(Wired(nodes, outputs), *torch.randn(2, 3, channels, 5, 7))
+        compare(cell, *torch.randn(2, 3, channels, 5, 7))
 
 
 def test_an_absent_node_is_zero_and_has_the_strided_shape():
@@ -187,15 +76,6 @@ def test_an_absent_node_is_zero_and_has_the_strided_shape():
 
 def test_max_pooling_breaks_ties_as_torch_does():
     compare(Chain(nn.MaxPool2d(3, 1, 1)), torch.randint(2, (2, 9, 6, 6)).float())
-
-
-def test_statistics_survive_a_large_mean():
-    torch.manual_seed(0)
-    module = Chain(nn.AvgPool2d(2), nn.BatchNorm2d(3, momentum=1.0))
-    x = torch.randn(8, 3, 64, 64) + 3000
-    module(x)
-    expected = nn.functional.avg_pool2d(x.double(), 2).var((0, 2, 3))
-    assert_near(module[1].running_var, expected)
 
 
 @pytest.mark.parametrize("layer", [nn.MaxPool2d(3, 1, 1), conv(4, 4, 3), conv(4, 4, 3, groups=4)])
@@ -253,20 +133,6 @@ def test_a_retained_graph_gives_the_same_gradient_and_counts_one_batch():
     assert module[3].num_batches_tracked == 1
     recomputed = checkpoint(module, x, use_reentrant=False).sin().sum()
     assert torch.equal(torch.autograd.grad(recomputed, x)[0], first)
-
-
-def test_a_second_derivative_names_the_remedy():
-    x = torch.randn(2, 4, 6, 6, requires_grad=True)
-    with pytest.raises(RuntimeError, match="set_backend"):
-        torch.autograd.grad(separable(4)(x).sum(), x, create_graph=True)
-
-
-def test_changing_an_output_in_place_is_refused_only_if_backward_reads_it():
-    x = torch.randn(2, 4, 6, 6)
-    compare(Chain(*separable(4), nn.ReLU(inplace=True)), x, whole=False)
-    output = Wired([[(0, separable(4), None)], [(1, separable(4), None)]], [1, 2])(x)
-    with pytest.raises(RuntimeError, match="inplace"):
-        output.mul_(2).sum().backward()
 
 
 def test_frozen_weights_get_no_gradient():
