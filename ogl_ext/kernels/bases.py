@@ -77,10 +77,41 @@ class Bases:
     def tensors(self) -> dict[str, Tensor]:
         return {"rows": self.rows, "spectra": self.spectra, "counts": self.counts}
 
+    def slot_tensors(self, slot: int) -> dict[str, Tensor]:
+        """One slot's part of `tensors()`, as views."""
+        return {
+            "rows": self.rows[self._row_starts[slot] : self._row_starts[slot + 1]],
+            "spectra": self.spectra[self._spectrum_starts[slot] : self._spectrum_starts[slot + 1]],
+            "counts": self.counts[slot],
+        }
+
     def copy_from(self, other: "Bases") -> None:
-        """Take the slots of `other`, which are the first ones here."""
+        """Take the slots of `other`, which has the same shapes."""
         for mine, theirs in zip(self.tensors().values(), other.tensors().values(), strict=True):
-            mine[: len(theirs)].copy_(theirs)
+            mine.copy_(theirs)
+
+    def take_slot(self, slot: int, other: "Bases", source: int) -> None:
+        """Copy one slot of `other`, which has the same size."""
+        theirs = other.slot_tensors(source)
+        for name, mine in self.slot_tensors(slot).items():
+            mine.copy_(theirs[name])
+
+    def take_columns(self, slot: int, other: "Bases", source: int, columns: Tensor) -> None:
+        """Learn what a slot of `other` knows of some of its columns.
+
+        `columns` has, for each column here, the one there, or -1 for none.
+        """
+        count = other.tracked(source)
+        if not count or not self.shapes[slot].capacity:
+            return
+        history = other.directions(source, count) * other.energies(source, count).sqrt()[:, None]
+        columns = columns.to(history.device)
+        history = history[:, columns].masked_fill_(columns < 0, 0)
+        _, values, directions = torch.linalg.svd(history, full_matrices=False)
+        kept = min(int((values > RANK_TOLERANCE * values[0]).sum()), self.shapes[slot].capacity)
+        if kept:
+            device = self.rows.device
+            self.store(slot, directions[:kept].to(device), values[:kept].square().to(device))
 
     def tracked(self, slot: int) -> int:
         return int(self.counts[slot, 0])

@@ -1,5 +1,7 @@
 """What the protecting optimizers share with each other, and with `torch.optim.SGD`."""
 
+import itertools
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -7,16 +9,19 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import Optimizer, ParamsT
 
-from ogl_ext.errors import InputError
 from ogl_ext.kernels.twin import Member, Settings
-from ogl_ext.optim.saved import FORMAT_VERSION, check_header
+from ogl_ext.optim import checkpoint
+from ogl_ext.optim.checkpoint import Protection
+
+RESIZED = "a parameter has changed its size; put a new nn.Parameter in its place in the group"
 
 
 class ProtectingSGD(Optimizer):
-    """SGD's settings, momentum and checks, around a step that a subclass plans and runs."""
+    """SGD's settings, momentum and checks, around a step that a subclass plans and runs.
 
-    # GradScaler then sets `grad_scale` and `found_inf`, instead of reading a flag on the host.
-    _step_supports_amp_scaling = True
+    It does not claim `_step_supports_amp_scaling`. Lightning refuses to clip the gradients of such
+    an optimizer, and Accelerate cannot tell that it skipped a step.
+    """
 
     def __init__(
         self,
@@ -31,55 +36,59 @@ class ProtectingSGD(Optimizer):
             raise ValueError(f"commit must be 'step' or 'manual', not {commit!r}")
         self._commit = commit
         self._planned_for: tuple[Any, ...] | None = None
+        self._planned_parameters: list[Tensor] = []
         super().__init__(params, Settings(lr, momentum, weight_decay, nesterov)._asdict())
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         _check_group(self.defaults | param_group)
         super().add_param_group(param_group)
-        self._planned_for = None
+        try:
+            added, parameters = self.param_groups[-1]["params"], self._parameters()
+            # Those on the CPU may yet be moved, with their model, before the next step.
+            moved = [p for p in added if not p.is_cpu]
+            _check_parameters(added)
+            _check_devices([*parameters[:1], *moved])
+        except (TypeError, ValueError):
+            self.param_groups.pop()
+            raise
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update every parameter that has a gradient; the others, and their state, do not move.
 
-        Two optional attributes, as set by `torch.amp.GradScaler`, are read on the device:
+        Two optional attributes, named as in torch's fused optimizers, are read on the device:
         gradients are divided by `grad_scale`, and a non-zero `found_inf` skips the whole step.
         """
         loss = None
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        if self._planned_for != self._signature() or not self._try_step():
+        if not self._is_planned() or not self._try_step():
             self._prepare()
             if not self._try_step():
                 raise RuntimeError("a parameter or its gradient changed during the step")
         return loss
 
     def state_dict(self) -> dict[str, Any]:
-        """Torch's usual entries and `protection`, all of them tensors or JSON values."""
+        """Torch's usual entries, with the bases or filters: all of them tensors or JSON values."""
         self._prepare_if_changed()
-        header = {"format_version": FORMAT_VERSION, "commit": self._commit}
-        return super().state_dict() | {"protection": header | self._protection_state()}
+        usual = super().state_dict()
+        return checkpoint.packed(usual, self._parameters(), self._protections(), self._commit)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        protection = state_dict.get("protection", {})
-        check_header(protection, type(self).__name__, commit=self._commit)
         self._prepare_if_changed()
-        self._check_protection(protection)
-        # JSON turns keys into text. Copies keep two optimizers from sharing a momentum buffer.
-        state = {
-            int(index): {key: value.clone() for key, value in entry.items()}
-            for index, entry in state_dict["state"].items()
-        }
-        saved = [index for group in state_dict["param_groups"] for index in group["params"]]
-        for index, parameter in zip(saved, self._parameters(), strict=False):
-            buffer = state.get(index, {}).get("momentum_buffer", parameter)
-            if buffer.shape != parameter.shape:
-                raise InputError(
-                    f"The saved momentum of parameter {index} has shape {tuple(buffer.shape)}, "
-                    f"but the parameter has {tuple(parameter.shape)}."
-                )
-        super().load_state_dict({"state": state, "param_groups": state_dict["param_groups"]})
-        self._load_protection(protection)
+        name, parameters = type(self).__name__, self._parameters()
+        if checkpoint.version_of(state_dict, name, self._commit) == 1:
+            protections = self._protections_of_format_1(state_dict[checkpoint.KEY])
+        else:
+            owners = [protection.owner for protection in self._protections()]
+            protections = checkpoint.protections_in(
+                state_dict, parameters, owners, name, self._commit
+            )
+        self._check_protections(protections)
+        for group in state_dict["param_groups"]:
+            _check_supported(group)
+        super().load_state_dict(checkpoint.usual_part(state_dict, parameters))
+        self._load_protections(protections)
         self._prepare()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -92,25 +101,44 @@ class ProtectingSGD(Optimizer):
         groups = [(len(group["params"]), not group["momentum"]) for group in self.param_groups]
         return id(self.state), len(self.state), groups
 
+    def _is_planned(self) -> bool:
+        """Whether the groups still hold the very tensors that the plan was made for."""
+        parameters = itertools.chain.from_iterable(group["params"] for group in self.param_groups)
+        return self._planned_for == self._signature() and all(
+            map(operator.is_, parameters, self._planned_parameters)
+        )
+
     def _prepare_if_changed(self) -> None:
-        if self._planned_for != self._signature():
+        if not self._is_planned():
             self._prepare()
 
     def _prepare(self) -> None:
         """Check the parameters, give each a momentum buffer of its own layout, and plan."""
         self._planned_for = None
         parameters = self._parameters()
+        self._check(parameters)  # before anything changes, so that a refused edit can be undone
         self._device = parameters[0].device if parameters else torch.device("cpu")
         members: dict[Tensor, Member] = {}
         for index, group in enumerate(self.param_groups):
             for parameter in group["params"]:
-                _check_parameter(parameter, self._device)
-                if parameter in members:
-                    raise ValueError("a parameter is listed twice")
                 members[parameter] = Member(parameter, self.state[parameter], index)
                 _fit_momentum(members[parameter], wanted=bool(group["momentum"]))
         self._plan_step(members)
-        self._planned_for = self._signature()
+        removed = [key for key in self.state if isinstance(key, Tensor) and key not in members]
+        for parameter in removed:
+            del self.state[parameter]
+        if self._protections():
+            checkpoint.announce(member.state for member in members.values())
+        self._planned_for, self._planned_parameters = self._signature(), parameters
+
+    def _check(self, parameters: list[Tensor]) -> None:
+        _check_parameters(parameters)
+        _check_devices(parameters)
+        for parameter in parameters:
+            buffer = self.state.get(parameter, {}).get("momentum_buffer")
+            if buffer is not None and buffer.shape != parameter.shape:
+                raise ValueError(RESIZED)
+        self._check_sizes(set(parameters))
 
     def _try_step(self) -> bool:
         groups = [
@@ -133,6 +161,10 @@ class ProtectingSGD(Optimizer):
         scalar = torch.as_tensor(value, dtype=torch.float32, device=self._device)
         return scalar.reshape(()) if scalar.dim() else scalar
 
+    def _check_sizes(self, parameters: set[Tensor]) -> None:
+        """Refuse any of `parameters` that no longer fits what was learned about it."""
+        raise NotImplementedError
+
     def _plan_step(self, members: dict[Tensor, Member]) -> None:
         raise NotImplementedError
 
@@ -142,13 +174,17 @@ class ProtectingSGD(Optimizer):
         """Returns False, having changed nothing, when the plan is stale."""
         raise NotImplementedError
 
-    def _protection_state(self) -> dict[str, Any]:
+    def _protections(self) -> list[Protection]:
+        """The bases or filters. The next three methods deal in their states, in this order."""
         raise NotImplementedError
 
-    def _check_protection(self, saved: Mapping[str, Any]) -> None:
+    def _protections_of_format_1(self, saved: Mapping[str, Any]) -> list[dict[str, Any]]:
         raise NotImplementedError
 
-    def _load_protection(self, saved: Mapping[str, Any]) -> None:
+    def _check_protections(self, saved: list[dict[str, Any]]) -> None:
+        raise NotImplementedError
+
+    def _load_protections(self, saved: list[dict[str, Any]]) -> None:
         raise NotImplementedError
 
 
@@ -158,21 +194,35 @@ def _check_group(group: Mapping[str, Any]) -> None:
             raise ValueError(f"{name} must be finite and not negative, but it is {group[name]}")
     if group["nesterov"] and not group["momentum"]:
         raise ValueError("nesterov needs a momentum above 0")
+    _check_supported(group)
+
+
+def _check_supported(group: Mapping[str, Any]) -> None:
     for name in ("dampening", "maximize"):
         if group.get(name):
             raise ValueError(f"{name} is not supported")
 
 
-def _check_parameter(parameter: Tensor, device: torch.device) -> None:
-    if parameter.dtype != torch.float32:
-        raise TypeError(
-            f"parameters must be float32, not {parameter.dtype}; for lower precision use autocast"
-        )
-    if parameter.layout != torch.strided:
-        raise ValueError(f"parameters must be dense, not {parameter.layout}")
-    if parameter.device != device:
+def _check_parameters(parameters: list[Tensor]) -> None:
+    for parameter in parameters:
+        if not isinstance(parameter, Tensor):
+            raise TypeError(f"parameters must be tensors, not {type(parameter).__name__}")
+        if parameter.dtype != torch.float32:
+            raise TypeError(
+                f"parameters must be float32, not {parameter.dtype}; "
+                "for lower precision use autocast"
+            )
+        if parameter.layout != torch.strided:
+            raise ValueError(f"parameters must be dense, not {parameter.layout}")
+    if len(set(parameters)) < len(parameters):
+        raise ValueError("a parameter is listed twice")
+
+
+def _check_devices(parameters: list[Tensor]) -> None:
+    devices = list(dict.fromkeys(parameter.device for parameter in parameters))
+    if len(devices) > 1:
         raise ValueError(
-            f"parameters are on {device} and {parameter.device}; use one optimizer per device"
+            f"parameters are on {devices[0]} and {devices[1]}; use one optimizer per device"
         )
 
 
@@ -181,8 +231,6 @@ def _fit_momentum(member: Member, wanted: bool) -> None:
     if buffer is None:
         if wanted:
             member.state["momentum_buffer"] = torch.zeros_like(parameter)
-    elif buffer.shape != parameter.shape:
-        raise ValueError("a parameter has changed its size; create a new optimizer")
     elif any(
         mine != theirs
         for mine, theirs in (

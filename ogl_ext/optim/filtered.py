@@ -11,7 +11,8 @@ from ogl_ext.errors import InputError
 from ogl_ext.kernels import resolve_backend
 from ogl_ext.kernels.plans import NativeFilterPlan
 from ogl_ext.kernels.twin import Member, Settings, TorchStepPlan
-from ogl_ext.optim.base import ProtectingSGD
+from ogl_ext.optim.base import RESIZED, ProtectingSGD
+from ogl_ext.optim.checkpoint import Protection
 from ogl_ext.optim.filters import LayerFilter, VectorHold
 from ogl_ext.optim.saved import check_tensor
 
@@ -77,16 +78,26 @@ class FilteredSGD(ProtectingSGD):
         names = ("_options", "_protected", "_groups", "_backend", "_filters")
         return super().__getstate__() | {name: getattr(self, name) for name in names}
 
+    def _check_sizes(self, parameters: set[Tensor]) -> None:
+        if not all(layer.fits(w) for w, layer in self._filters.items() if w in parameters):
+            raise ValueError(RESIZED)
+
+    def _filter_for(self, weight: Tensor) -> LayerFilter | VectorHold | None:
+        if weight in self._filters:
+            state = self._filters[weight].state
+            state.update({name: tensor.to(self._device) for name, tensor in state.items()})
+            return self._filters[weight]
+        if not weight.numel() or not (self._protected is None or weight in self._protected):
+            return None
+        if weight.dim() > 1:
+            return LayerFilter(weight, self._groups.get(weight, 1))
+        return VectorHold(weight) if self._commit == "manual" else None
+
     def _plan_step(self, members: dict[Tensor, Member]) -> None:
-        for weight in members:
-            if weight in self._filters:
-                state = self._filters[weight].state
-                state.update({name: tensor.to(self._device) for name, tensor in state.items()})
-            elif weight.numel() and (self._protected is None or weight in self._protected):
-                if weight.dim() > 1:
-                    self._filters[weight] = LayerFilter(weight, self._groups.get(weight, 1))
-                elif self._commit == "manual":
-                    self._filters[weight] = VectorHold(weight)
+        filters = {weight: layer for weight in members if (layer := self._filter_for(weight))}
+        # Wrappers such as Lightning's share the dictionary, so it changes in place.
+        self._filters.clear()
+        self._filters.update(filters)
         self._layers = list(self._filters.values())
         order = [*self._filters, *(weight for weight in members if weight not in self._filters)]
         twin = _FilterPlan([members[weight] for weight in order], self._filter)
@@ -120,21 +131,25 @@ class FilteredSGD(ProtectingSGD):
         if self._commit == "step" and layer.uses % self._options["refresh"] == 0:
             layer.refresh(self._options["alpha"])
 
-    def _protection_state(self) -> dict[str, Any]:
-        return {"layers": [layer.state | {"uses": layer.uses} for layer in self._filters.values()]}
+    def _protections(self) -> list[Protection]:
+        filters = self._filters.items()
+        return [Protection(weight, layer.state | {"uses": layer.uses}) for weight, layer in filters]
 
-    def _check_protection(self, saved: Mapping[str, Any]) -> None:
+    def _protections_of_format_1(self, saved: Mapping[str, Any]) -> list[dict[str, Any]]:
         layers = saved.get("layers")
         if not isinstance(layers, list) or len(layers) != len(self._filters):
             raise InputError(f"The saved optimizer does not have {len(self._filters)} filters.")
-        for index, (layer, entry) in enumerate(zip(self._filters.values(), layers, strict=True)):
+        return layers
+
+    def _check_protections(self, saved: list[dict[str, Any]]) -> None:
+        for index, (layer, entry) in enumerate(zip(self._filters.values(), saved, strict=True)):
             for name, tensor in layer.state.items():
                 check_tensor(entry.get(name), tensor, f"{name} of layer {index}")
             if not isinstance(entry.get("uses"), int):
                 raise InputError(f"The saved filter of layer {index} has no count of its uses.")
 
-    def _load_protection(self, saved: Mapping[str, Any]) -> None:
-        for layer, entry in zip(self._filters.values(), saved["layers"], strict=True):
+    def _load_protections(self, saved: list[dict[str, Any]]) -> None:
+        for layer, entry in zip(self._filters.values(), saved, strict=True):
             layer.uses = entry["uses"]
             for name, tensor in layer.state.items():
                 tensor.copy_(entry[name])

@@ -24,6 +24,10 @@ class LayerFilter:
         }
         self.uses = 0
 
+    def fits(self, weight: Tensor) -> bool:
+        groups, filters, fan_in = self._shape
+        return (len(weight), weight.shape[1:].numel()) == (groups * filters, fan_in)
+
     def matrices(self) -> tuple[Tensor, ...]:
         """What the native kernels need to stand in for `apply` and `learn`."""
         return self.state["covariance"], self.state["filter"]
@@ -60,6 +64,9 @@ class VectorHold:
     def __init__(self, weight: Tensor) -> None:
         self.state = {"used": weight.new_zeros(()), "filter": weight.new_ones(())}
         self.uses = 0
+
+    def fits(self, weight: Tensor) -> bool:
+        return True
 
     def matrices(self) -> tuple[Tensor, ...]:
         return ()

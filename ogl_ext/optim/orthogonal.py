@@ -1,15 +1,22 @@
 """SGD whose weight changes are orthogonal to the leading directions of earlier gradients."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from ogl_ext.kernels import plans
+from ogl_ext.kernels.bases import Bases
 from ogl_ext.kernels.twin import Member, Settings
-from ogl_ext.optim.base import ProtectingSGD
+from ogl_ext.optim.base import RESIZED, ProtectingSGD
+from ogl_ext.optim.checkpoint import Protection
+from ogl_ext.optim.saved import check_counts, check_entries, check_tensor
 from ogl_ext.optim.space import GradientSpace
+
+# A slot's tensors, in order, with their sizes.
+_Sizes = dict[Tensor, int]
 
 
 class OrthogonalSGD(ProtectingSGD):
@@ -42,6 +49,8 @@ class OrthogonalSGD(ProtectingSGD):
         self._space = GradientSpace([], rank, device, backend)
         manual = commit == "manual"
         self._pending = GradientSpace([], rank, device, backend) if manual else self._space
+        # Whose bases the spaces hold. Wrappers such as Lightning's share it: change it in place.
+        self._held: list[_Sizes] = []
         self._prepare()
 
     @property
@@ -53,6 +62,7 @@ class OrthogonalSGD(ProtectingSGD):
     @property
     def nbytes(self) -> int:
         """The fixed memory of the bases. Manual commits need two sets."""
+        self._prepare_if_changed()
         return sum(space.nbytes for space in self._spaces().values())
 
     def commit(self) -> None:
@@ -61,18 +71,53 @@ class OrthogonalSGD(ProtectingSGD):
             self._space._bases.copy_from(self._pending._bases)
 
     def __getstate__(self) -> dict[str, Any]:
-        own = {name: getattr(self, name) for name in ("_slots", "_space", "_pending")}
+        own = {name: getattr(self, name) for name in ("_slots", "_held", "_space", "_pending")}
         return super().__getstate__() | own
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if not hasattr(self, "_held"):  # pickled by release 0.1
+            slots = self._current_slots(dict.fromkeys(self._parameters()))
+            self._held = list(map(_sizes, slots[: len(self._space)]))
 
     def _spaces(self) -> dict[str, GradientSpace]:
         pending = {} if self._pending is self._space else {"pending": self._pending}
-        return {"space": self.space} | pending
+        return {"space": self._space} | pending
+
+    def _current_slots(self, members: Collection[Tensor]) -> list[list[Tensor]]:
+        if self._slots is None:
+            return [[parameter] for parameter in members]
+        slots = [[tensor for tensor in slot if tensor in members] for slot in self._slots]
+        return [now for now, given in zip(slots, self._slots, strict=True) if now or not given]
+
+    def _check_sizes(self, parameters: set[Tensor]) -> None:
+        held = (item for slot in self._held for item in slot.items())
+        if any(tensor in parameters and tensor.numel() != size for tensor, size in held):
+            raise ValueError(RESIZED)
+
+    def _follow(self, slots: list[_Sizes]) -> None:
+        """Give each slot what was learned about its tensors, wherever they were until now."""
+        unchanged = list(map(_identity, slots)) == list(map(_identity, self._held))
+        if unchanged and self._device == self._space.device:
+            return
+        places = {tensor: index for index, slot in enumerate(self._held) for tensor in slot}
+        for space in self._spaces().values():
+            previous = space._bases
+            space._allocate([sum(slot.values()) for slot in slots], self._device)
+            for index, slot in enumerate(slots):
+                source = next((places[tensor] for tensor in slot if tensor in places), None)
+                if source is None:
+                    continue
+                if _identity(slot) == _identity(self._held[source]):
+                    space._bases.take_slot(index, previous, source)
+                else:
+                    columns = _columns(slot, among=self._held[source])
+                    space._bases.take_columns(index, previous, source, columns)
+        self._held[:] = slots
 
     def _plan_step(self, members: dict[Tensor, Member]) -> None:
-        slots = [[parameter] for parameter in members] if self._slots is None else self._slots
-        sizes = [sum(tensor.numel() for tensor in slot) for slot in slots]
-        self._space._refit(sizes, self._device)
-        self._pending._refit(sizes, self._device)
+        slots = self._current_slots(members)
+        self._follow(list(map(_sizes, slots)))
         effective, learning = self._space._bases, self._pending._bases
         plain = dict(members)
         protected = [
@@ -87,16 +132,57 @@ class OrthogonalSGD(ProtectingSGD):
     ) -> bool:
         return self._plan.step(groups, grad_scale, found_inf)
 
-    def _protection_state(self) -> dict[str, Any]:
-        return {name: space.state_dict() for name, space in self._spaces().items()}
+    def _learning_slots(self) -> list[int]:
+        return [slot for slot, shape in enumerate(self._space._bases.shapes) if shape.capacity]
 
-    def _check_protection(self, saved: Mapping[str, Any]) -> None:
-        for name, space in self._spaces().items():
-            space._check_saved(saved.get(name))
+    def _protections(self) -> list[Protection]:
+        bases = {name: space._bases for name, space in self._spaces().items()}
+        return [
+            Protection(next(iter(self._held[slot])), self._saved_slot(slot, bases))
+            for slot in self._learning_slots()
+        ]
 
-    def _load_protection(self, saved: Mapping[str, Any]) -> None:
+    def _saved_slot(self, slot: int, bases: Mapping[str, Bases]) -> dict[str, Any]:
+        tensors = {name: each.slot_tensors(slot) for name, each in bases.items()}
+        return {"rank": self._space.rank, "size": self._space.sizes[slot]} | tensors
+
+    def _protections_of_format_1(self, saved: Mapping[str, Any]) -> list[dict[str, Any]]:
+        bases = {}
         for name, space in self._spaces().items():
-            space.load_state_dict(saved[name])
+            loaded = GradientSpace(space.sizes, space.rank, "cpu", "torch")
+            loaded.load_state_dict(saved.get(name, {}))
+            bases[name] = loaded._bases
+        return [self._saved_slot(slot, bases) for slot in self._learning_slots()]
+
+    def _check_protections(self, saved: list[dict[str, Any]]) -> None:
+        for slot, entry in zip(self._learning_slots(), saved, strict=True):
+            expected = {"rank": self._space.rank, "size": self._space.sizes[slot]}
+            check_entries(entry, f"basis of slot {slot}", **expected)
+            for name, space in self._spaces().items():
+                for key, tensor in space._bases.slot_tensors(slot).items():
+                    check_tensor(entry.get(name, {}).get(key), tensor, f"{key!r} of slot {slot}")
+                check_counts(entry[name]["counts"].tolist(), space._bases.shapes[slot])
+
+    def _load_protections(self, saved: list[dict[str, Any]]) -> None:
+        for slot, entry in zip(self._learning_slots(), saved, strict=True):
+            for name, space in self._spaces().items():
+                for key, tensor in space._bases.slot_tensors(slot).items():
+                    tensor.copy_(entry[name][key])
+
+
+def _sizes(slot: list[Tensor]) -> _Sizes:
+    return {tensor: tensor.numel() for tensor in slot}
+
+
+def _identity(slot: _Sizes) -> list[int]:
+    return list(map(id, slot))
+
+
+def _columns(slot: _Sizes, among: _Sizes) -> Tensor:
+    """For each value of `slot`, its position in the vector of `among`, or -1."""
+    pieces = torch.arange(sum(among.values())).split(list(among.values()))
+    known = dict(zip(among, pieces, strict=True))
+    return torch.cat([known.get(tensor, torch.full((size,), -1)) for tensor, size in slot.items()])
 
 
 def _checked_slots(

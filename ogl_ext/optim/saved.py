@@ -6,17 +6,20 @@ from typing import Any
 from torch import Tensor
 
 from ogl_ext.errors import InputError
+from ogl_ext.kernels.bases import SlotShape
 
-FORMAT_VERSION = 1
 
-
-def check_header(saved: Any, what: str, **expected: Any) -> None:
-    """Refuse a state of an unknown format, or one whose `expected` entries differ."""
+def check_header(saved: Any, what: str, newest: int, **expected: Any) -> None:
+    """Refuse a state of a format after `newest`, or one whose `expected` entries differ."""
     version = saved.get("format_version") if isinstance(saved, Mapping) else None
     if not isinstance(version, int):
         raise InputError(f"This is not a saved {what}: it has no format_version.")
-    if version > FORMAT_VERSION:
+    if version > newest:
         raise InputError(f"The saved {what} has the newer format {version}; upgrade ogl_ext.")
+    check_entries(saved, what, **expected)
+
+
+def check_entries(saved: Mapping[str, Any], what: str, **expected: Any) -> None:
     for key, value in expected.items():
         if saved.get(key) != value:
             found, wanted = (f"{entry!r:.80}" for entry in (saved.get(key), value))
@@ -28,3 +31,9 @@ def check_tensor(saved: Any, like: Tensor, what: str) -> None:
         raise InputError(f"The saved {what} must be {like.dtype} of shape {tuple(like.shape)}.")
     if not saved.isfinite().all():
         raise InputError(f"The saved {what} is damaged: it has values that are not finite.")
+
+
+def check_counts(counts: list[int], shape: SlotShape) -> None:
+    tracked, in_effect, _ = counts
+    if min(counts) < 0 or tracked > shape.capacity or in_effect > min(tracked, shape.limit):
+        raise InputError("The saved gradient space is damaged: its counts are impossible.")

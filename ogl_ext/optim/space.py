@@ -11,7 +11,9 @@ from ogl_ext.errors import InputError
 from ogl_ext.kernels import plans
 from ogl_ext.kernels.backend import indexed_device, resolve_backend
 from ogl_ext.kernels.bases import MAX_RANK, Bases
-from ogl_ext.optim.saved import FORMAT_VERSION, check_header, check_tensor
+from ogl_ext.optim.saved import check_counts, check_header, check_tensor
+
+FORMAT_VERSION = 1
 
 
 class GradientSpace:
@@ -82,31 +84,23 @@ class GradientSpace:
         return self.__dict__ | {"_plan": None}
 
     def _check_saved(self, saved: Any) -> None:
-        check_header(saved, "gradient space", rank=self.rank, sizes=list(self.sizes))
+        check_header(
+            saved, "gradient space", FORMAT_VERSION, rank=self.rank, sizes=list(self.sizes)
+        )
         for name, tensor in self._bases.tensors().items():
             check_tensor(saved.get(name), tensor, f"gradient space's {name!r}")
         for shape, counts in zip(self._bases.shapes, saved["counts"].tolist(), strict=True):
-            tracked, in_effect, _ = counts
-            if min(counts) < 0 or tracked > shape.capacity or in_effect > min(tracked, shape.limit):
-                raise InputError("The saved gradient space is damaged: its counts are impossible.")
+            check_counts(counts, shape)
 
     def _allocate(self, sizes: Sequence[int], device: torch.device) -> None:
         if any(size < 0 for size in sizes):
             raise ValueError(f"slot sizes must not be negative, but one is {min(sizes)}")
-        self.backend = resolve_backend(self._requested_backend, device)
+        backend = resolve_backend(self._requested_backend, device)
         self._bases = Bases(sizes, self.rank, device)
+        self.backend = backend
         self.sizes = tuple(sizes)
         self.device = device
         self._plan: Any = None
-
-    def _refit(self, sizes: Sequence[int], device: torch.device) -> None:
-        """Follow an optimizer whose parameters have moved, or that has gained slots."""
-        if tuple(sizes[: len(self)]) != self.sizes:
-            raise ValueError("a parameter has changed its size; create a new optimizer")
-        if len(sizes) > len(self) or device != self.device:
-            previous = self._bases
-            self._allocate(sizes, device)
-            self._bases.copy_from(previous)
 
     def _planned(self) -> Any:
         if self._plan is None:

@@ -31,7 +31,7 @@ def filters_of(covariance, alpha):
 
 
 def protection(optimizer):
-    layers = optimizer.state_dict()["protection"]["layers"]
+    layers = [entry.get("protection", {}) for entry in optimizer.state_dict()["state"].values()]
     return [value.clone() for layer in layers for value in layer.values() if torch.is_tensor(value)]
 
 
@@ -194,6 +194,6 @@ def test_bad_arguments_and_states_are_refused():
 def test_a_filter_that_was_resized_is_refused():
     weight = nn.Parameter(torch.zeros(4, 3))
     optimizer = FilteredSGD([weight], backend="native")
-    optimizer.state_dict()["protection"]["layers"][0]["filter"].resize_(1, 2, 2)
+    optimizer.state_dict()["state"][0]["protection"]["filter"].resize_(1, 2, 2)
     with pytest.raises(ValueError, match="no longer fit"):
         steps(optimizer, [0])

@@ -37,10 +37,11 @@ def flat(tensors):
 
 
 def everything_in(optimizer):
-    spaces = [v for v in optimizer.state_dict()["protection"].values() if isinstance(v, dict)]
-    bases = [value for space in spaces for value in space.values() if torch.is_tensor(value)]
+    entries = optimizer.state_dict()["state"].values()
+    momentum = [entry.get("momentum_buffer") for entry in entries]
+    bases = [entry.get("protection") for entry in entries]
     weights = [p for group in optimizer.param_groups for p in group["params"]]
-    return copy.deepcopy([weights, optimizer.state_dict()["state"], bases])
+    return copy.deepcopy([weights, momentum, bases])
 
 
 def assert_identical(actual, expected):
@@ -243,6 +244,19 @@ def test_grad_scaler_and_autocast_work_and_an_overflow_changes_nothing(target):
         results.append([*network.parameters(), optimizer.space.singular_values(0)])
     assert scaler.get_scale() == 512
     torch.testing.assert_close(*results)
+
+
+def test_a_step_divides_by_grad_scale_and_is_skipped_for_found_inf(target):
+    usual, scaled = (parameters_of(target, (40,), (7,)) for _ in range(2))
+    reference, optimizer = (target.optimizer(p, slots=[p[:1]]) for p in (usual, scaled))
+    train(reference, [0, 2])
+    for seed in range(3):
+        set_gradients(scaled, seed)
+        for parameter in scaled:
+            parameter.grad *= 1024
+        optimizer.grad_scale, optimizer.found_inf = target.tensor(1024), target.tensor(seed == 1)
+        optimizer.step()
+    assert_identical(everything_in(optimizer), everything_in(reference))
 
 
 def test_a_non_finite_gradient_changes_no_basis_without_a_scaler(target):

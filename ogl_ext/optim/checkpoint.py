@@ -1,0 +1,112 @@
+"""Where an optimizer's state dictionary keeps the bases or filters.
+
+`torch.distributed.checkpoint` keeps only each parameter's state and the groups. So from format 2,
+a basis or filter lies in the state of its first parameter, as nested tensors and whole numbers.
+Format 1 had them all under the top-level key, which now holds only the header.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from ogl_ext.errors import InputError
+from ogl_ext.optim.saved import check_header
+
+FORMAT_VERSION = 2
+KEY = "protection"
+# Those tools also drop the state of frozen parameters, so a trainable one repeats theirs.
+_FROZEN = "of_frozen"
+
+
+class Protection(NamedTuple):
+    """A basis or a filter, and the parameter that it is saved with."""
+
+    owner: Tensor
+    state: dict[str, Any]
+
+
+def announce(states: Iterable[dict[str, Any]]) -> None:
+    """Torch rebuilds a flattened state only for the keys that the live optimizer has."""
+    for state in states:
+        state.setdefault(KEY, None)
+
+
+def packed(
+    usual: dict[str, Any], parameters: list[Tensor], protections: list[Protection], commit: str
+) -> dict[str, Any]:
+    """Torch's `usual` state dictionary, with the protections added."""
+    positions = {parameter: position for position, parameter in enumerate(parameters)}
+    state = {key: _without_protection(entry) for key, entry in usual["state"].items()}
+    header = {"format_version": FORMAT_VERSION, "manual": int(commit == "manual")}
+    frozen = {}
+    for owner, protection in protections:
+        state[positions[owner]][KEY] = header | protection
+        if not owner.requires_grad:
+            frozen[str(positions[owner])] = header | protection
+    trainable = next((positions[p] for p in parameters if p.requires_grad), None)
+    if frozen and trainable is not None:
+        state[trainable].setdefault(KEY, {})[_FROZEN] = frozen
+    return usual | {"state": state, KEY: {"format_version": FORMAT_VERSION, "commit": commit}}
+
+
+def version_of(saved: Mapping[str, Any], what: str, commit: str) -> int:
+    """The format of `saved`. Without a header, each protection is checked for its own."""
+    if KEY not in saved:
+        return FORMAT_VERSION
+    check_header(saved[KEY], what, FORMAT_VERSION, commit=commit)
+    return saved[KEY]["format_version"]
+
+
+def protections_in(
+    saved: Mapping[str, Any], parameters: list[Tensor], owners: list[Tensor], what: str, commit: str
+) -> list[dict[str, Any]]:
+    """The saved protection of each of `owners`. No other parameter may have one."""
+    entries = [entry.get(KEY) or {} for entry in _entries(saved, parameters).values()]
+    frozen = {key: one for entry in entries for key, one in entry.get(_FROZEN, {}).items()}
+    found, expected = {}, set(owners)
+    for position, (parameter, entry) in enumerate(zip(parameters, entries, strict=True)):
+        protection = entry if entry.keys() - {_FROZEN} else frozen.get(str(position))
+        if (protection is None) == (parameter in expected):
+            raise InputError(
+                f"The saved state {'protects' if protection else 'does not protect'} parameter "
+                f"{position}, unlike this {what}. Create the optimizer of the same class, and "
+                "with the same rank and protected tensors, as the one that was saved."
+            )
+        if protection is not None:
+            check_header(protection, what, FORMAT_VERSION, manual=int(commit == "manual"))
+            found[parameter] = protection
+    return [found[owner] for owner in owners]
+
+
+def usual_part(saved: Mapping[str, Any], parameters: list[Tensor]) -> dict[str, Any]:
+    """What torch's own `load_state_dict` takes."""
+    state = {}
+    for parameter, (key, entry) in zip(
+        parameters, _entries(saved, parameters).items(), strict=True
+    ):
+        buffer = entry.get("momentum_buffer")
+        if buffer is not None and buffer.shape != parameter.shape:
+            raise InputError(
+                f"The saved momentum of parameter {key} has shape {tuple(buffer.shape)}, "
+                f"but the parameter has {tuple(parameter.shape)}."
+            )
+        # A copy keeps two optimizers from sharing a momentum buffer.
+        copied = {} if buffer is None else {"momentum_buffer": buffer.clone()}
+        state[key] = _without_protection(entry) | copied
+    return {"state": state, "param_groups": saved["param_groups"]}
+
+
+def _entries(saved: Mapping[str, Any], parameters: list[Tensor]) -> dict[Any, Mapping[str, Any]]:
+    """Each parameter's saved state, under its number or its name."""
+    keys = [key for group in saved["param_groups"] for key in group["params"]]
+    if len(keys) != len(parameters):
+        raise InputError(
+            f"The saved optimizer has {len(keys)} parameters, but this one has {len(parameters)}."
+        )
+    state = {str(key): entry for key, entry in saved["state"].items()}  # JSON makes keys text
+    return {key: state.get(str(key), {}) for key in keys}
+
+
+def _without_protection(entry: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in entry.items() if key != KEY}

@@ -1,0 +1,55 @@
+"""A small model and each kind of optimizer for it, for tests of what they all promise."""
+
+import copy
+import itertools
+
+import pytest
+import torch
+from torch import nn
+
+from ogl_ext import FilteredSGD, OrthogonalSGD
+
+# A short `refresh` lets the filters take effect within a few steps.
+KINDS = {"orthogonal": (OrthogonalSGD, {}), "filtered": (FilteredSGD, {"refresh": 2})}
+
+
+def maker(name, commit="step", backend="auto"):
+    kind, usual = KINDS[name]
+    usual = usual | {"lr": 0.1, "commit": commit, "backend": backend}
+    return lambda parameters, **options: kind(parameters, **usual | options)
+
+
+def for_each_optimizer(*backends):
+    cases = list(itertools.product(KINDS, ["step", "manual"], backends or ["auto"]))
+    return pytest.mark.parametrize("make", [maker(*c) for c in cases], ids=map("-".join, cases))
+
+
+def new_model(seed=0):
+    torch.manual_seed(seed)
+    return nn.Sequential(nn.Linear(6, 9), nn.Linear(9, 9), nn.Linear(9, 3))
+
+
+def train(optimizer, seeds=range(3)):
+    """Steps, then a commit. A gradient depends only on the seed and on its parameter's shape."""
+    for seed in seeds:
+        for parameter in parameters_of(optimizer):
+            if parameter.requires_grad:
+                generator = torch.Generator().manual_seed(seed)
+                parameter.grad = torch.randn(parameter.shape, generator=generator)
+        optimizer.step()
+        optimizer.zero_grad()
+    optimizer.commit()
+
+
+def parameters_of(optimizer):
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
+def state_of(optimizer):
+    """A copy of each parameter's momentum and protection."""
+    state = copy.deepcopy(optimizer.state_dict()["state"])
+    return {parameter: state[index] for index, parameter in enumerate(parameters_of(optimizer))}
+
+
+def assert_identical(actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
