@@ -1,7 +1,8 @@
 """The one training loop. Retraining is this loop with a fixed sampler and the plain method."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache, partial
+from itertools import compress
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from torch.nn import functional
 from ogl_ext.errors import InputError
 from ogl_ext.methods import Method
 from ogl_ext.samplers import Batch, Path, Sampler, Step
-from ogl_ext.spaces import DropPath
+from ogl_ext.spaces import Architecture, DropPath
 from ogl_ext.training.buffers import BufferBlocks
 from ogl_ext.training.distributed import Group
 from ogl_ext.training.inputs import Feed
@@ -21,10 +22,17 @@ from ogl_ext.training.seeds import derive_seed, seed_device, seeded_generator
 MAX_SKIPS_IN_A_ROW = 10
 _LOG_LINES = 100
 _MAX_STEPS_BETWEEN_LOGS = 50
+_LAST_SKIPPED = "last_skipped_step", "last_skipped_architecture"
 
 
 class DivergedError(InputError):
     """The loss keeps being non-finite, so training on would give a useless network."""
+
+
+def name_last_skipped(record: Mapping[str, Any]) -> str:
+    """A sentence, after a space, on the latest skipped step of a log line."""
+    number, architecture = map(record.get, _LAST_SKIPPED)
+    return f" The last was step {number}, which trained {architecture}." if number else ""
 
 
 class Trainer:
@@ -61,6 +69,9 @@ class Trainer:
         self._accuracies: list[Tensor] = []
         # Skipped steps: in all, in the current row, and in the longest row.
         self._skips = torch.zeros(3, dtype=torch.int64, device=self._device)
+        # Steps whose flag, on the device, has not been read: number, architecture and flag.
+        self._unread: list[tuple[int, Architecture, Tensor]] = []
+        self._last_skipped: dict[str, Any] = {}
 
     def run(self) -> Iterator[dict[str, Any] | None]:
         """Take the remaining steps. After each, yield its log line if it has one."""
@@ -86,7 +97,7 @@ class Trainer:
             "method": self.method.state_dict(),
             "window": self._window,
             "skips": self._skips,
-        }
+        } | self._read_last_skipped()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.index = state["index"]
@@ -99,6 +110,8 @@ class Trainer:
         self.method.load_state_dict(state["method"])
         self._window.copy_(state["window"])
         self._skips.copy_(state["skips"])
+        self._unread.clear()
+        self._last_skipped = {name: state[name] for name in _LAST_SKIPPED if name in state}
 
     def _step(self) -> None:
         """Nothing in here reads a value from the device."""
@@ -122,6 +135,7 @@ class Trainer:
         self.sampler.after_update(step)
         self._buffers.restore_if_spoilt(statistics, step.skipped)
         self._record([loss, accuracy, norm], step.skipped)
+        self._unread.append((step.index + 1, path.architecture, step.skipped))
 
     def _begin_step(self) -> Step:
         index, recipe = self.index, self.recipe
@@ -168,13 +182,24 @@ class Trainer:
         row = (row + 1) * skipped
         self._skips = torch.stack([total + skipped, row, torch.maximum(longest, row)])
 
+    def _read_last_skipped(self) -> dict[str, Any]:
+        """The number and the architecture of the latest skipped step; empty if there was none."""
+        flags = torch.stack([flag for *_, flag in self._unread]).tolist() if self._unread else []
+        for number, architecture, _ in compress(self._unread, flags):
+            found = number, self.sampler.space.to_text(architecture)
+            self._last_skipped = dict(zip(_LAST_SKIPPED, found, strict=True))
+        self._unread.clear()
+        return self._last_skipped
+
     def _read_metrics(self) -> dict[str, Any]:
         loss, accuracy, norm, taken = self._window.tolist()
         skipped, _, longest = self._skips.tolist()
         self._window.zero_()
+        last = self._read_last_skipped()
         if longest >= MAX_SKIPS_IN_A_ROW or 2 * skipped > self.recipe.steps:
             raise DivergedError(
                 f"The loss was not finite in {skipped} of {self.index} steps, so training stopped."
+                + name_last_skipped(last)
             )
         extra = self.sampler.metrics() | self.method.metrics()
         return {
@@ -185,4 +210,5 @@ class Trainer:
             "accuracy": accuracy / taken if taken else None,
             "grad_norm": norm / taken if taken else None,
             "skipped_steps": skipped,
+            **last,
         } | {name: float(value) for name, value in extra.items()}

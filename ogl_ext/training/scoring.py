@@ -10,13 +10,11 @@ from torch import Tensor, nn
 
 from ogl_ext.samplers import Batch
 from ogl_ext.spaces import Architecture, Network
-from ogl_ext.training.buffers import BufferBlocks
+from ogl_ext.training.buffers import BufferBlocks, learning_norms
 from ogl_ext.training.evaluation import Score, Tally
 
 # Stem outputs of validation batches are kept up to this size; later ones are made anew.
 _CACHE_BYTES = 512 * 2**20
-_BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
-_DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d)
 
 T = TypeVar("T")
 Embedded = tuple[Tensor, ...]
@@ -41,8 +39,7 @@ class Scorer:
         self._new_tally = partial(Tally, classes, calibration[0].device)
         self._buffers = BufferBlocks(supernet)
         self._modules = list(supernet.modules())
-        self._learning = [m for m in self._modules if not isinstance(m, _DROPOUTS)]
-        self._norms = [m for m in self._modules if isinstance(m, _BATCH_NORMS)]
+        self._norms = learning_norms(supernet)
         self._scores: dict[Architecture, Score] = {}
         self._cached: list[tuple[Embedded, Tensor]] = []
         with self._borrowed():
@@ -67,14 +64,17 @@ class Scorer:
         """Yield each batch to be run; then the statistics are the mean of those batches' own."""
         blocks = [block for block in self._buffers.blocks if block.is_floating_point()]
         totals = [torch.zeros_like(block) for block in blocks]
-        _set(self._learning, "training", True)
+        before = [block.clone() for block in blocks]
+        # Anything else in training mode, such as stochastic depth, would make scores random.
+        _set(self._norms, "training", True)
         for batch in batches:
             yield batch
             for total, block in zip(totals, blocks, strict=True):
                 total += block
-        for total, block in zip(totals, blocks, strict=True):
-            torch.div(total, len(batches), out=block)
-        _set(self._learning, "training", False)
+        for total, block, old in zip(totals, blocks, before, strict=True):
+            # A constant stays exact: its sum would be rounded, and a large one would overflow.
+            torch.where(block == old, old, total / len(batches), out=block)
+        _set(self._norms, "training", False)
 
     def _fill_cache(self) -> None:
         used = 0

@@ -9,6 +9,7 @@ from typing import Any
 
 from ogl_ext.runs import RunFolder
 from ogl_ext.training import DivergedError, Trainer
+from ogl_ext.training.loop import name_last_skipped
 from ogl_ext.workflows.display import Display
 from ogl_ext.workflows.job import Job
 from ogl_ext.workflows.settings import flag
@@ -105,7 +106,7 @@ class Session:
                             skipped = record["skipped_steps"]
                             self.display.warn(
                                 f"{skipped} of {trainer.index} steps were skipped, because the "
-                                "loss or a gradient was not finite."
+                                f"loss or a gradient was not finite.{name_last_skipped(record)}"
                             )
                     advance(trainer.index, note)
                     epoch_ended = trainer.index % recipe.steps_per_epoch == 0
