@@ -6,6 +6,7 @@ it get other features on every path, and learn almost nothing.
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 from ogl_ext.layers import FactorizedReduce
 from ogl_ext.spaces.network import Network
@@ -19,6 +20,7 @@ def align_options(supernet: Network) -> None:
     """Make each convolution and linear layer of every option mostly pass its input on."""
     if supernet.starts_aligned:
         return
+    done: set[Tensor] = set()  # options may share a weight
     for option in supernet.candidates():
         # The second half of a factorized reduction carries on where the first half ends.
         first_inputs: dict[nn.Module, int] = {
@@ -27,7 +29,12 @@ def align_options(supernet: Network) -> None:
             if isinstance(layer, FactorizedReduce)
         }
         for layer in option.modules():
-            if isinstance(layer, _ALIGNED) and _starts_at_random(layer):
+            if (
+                isinstance(layer, _ALIGNED)
+                and _starts_at_random(layer)
+                and layer.weight not in done
+            ):
+                done.add(layer.weight)
                 layer.weight.mul_(_RANDOM_SHARE)
                 _add_identity(layer.weight, getattr(layer, "groups", 1), first_inputs.get(layer, 0))
 
@@ -37,6 +44,7 @@ def _starts_at_random(layer: nn.Module) -> bool:
     weight = layer.weight
     return (
         isinstance(weight, nn.Parameter)
+        and not is_lazy(weight)
         and weight.requires_grad
         and (weight.numel() == 1 or bool(weight.min() < weight.max()))
     )

@@ -43,7 +43,7 @@ class Size(_Counts):
 
 
 class Cost(NamedTuple):
-    """Trainable parameters, and multiply-adds of convolutions and linear layers for one image."""
+    """Parameters, and one image's multiply-adds in convolutions and matrix products."""
 
     params: int
     madds: int
@@ -107,6 +107,14 @@ class Space(ABC, Generic[A]):
     def default_size(self, task: Task) -> Size:
         """The published stand-alone size for images like the task's."""
         return self.network_size
+
+    def check(self, task: Task, size: Size, architecture: A | None = None) -> None:
+        """Raise `InputError` if this architecture, or without one any option, cannot train."""
+
+    def covering(self) -> list[A]:
+        """A few paths that, between them, take each option of each decision."""
+        counts = [len(options) for _, options in self.decisions]
+        return [self.decode([index % count for count in counts]) for index in range(max(counts))]
 
     def sample(self, generator: torch.Generator) -> A:
         """A uniformly drawn architecture."""

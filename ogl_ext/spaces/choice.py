@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Mapping
 from typing import Any, cast
 
+import torch
 from torch import Tensor, nn
 
 from ogl_ext.errors import InputError
@@ -49,15 +50,30 @@ def choices_in(model: nn.Module) -> list[Choice]:
     return [module for module in model.modules() if isinstance(module, Choice)]
 
 
+def fixed_weights(model: nn.Module) -> set[nn.Parameter]:
+    """The weights that every architecture has. An option may be tied to some of them."""
+    if isinstance(model, Choice):
+        return set()
+    return set(model.parameters(recurse=False)).union(*map(fixed_weights, model.children()))
+
+
 class ChoiceNetwork(Network):
     """A user's model as a supernet or, given an architecture, as a stand-alone network."""
 
     def __init__(
-        self, model: nn.Module, decisions: tuple[Decision, ...], architecture: Hashable | None
+        self,
+        model: nn.Module,
+        decisions: tuple[Decision, ...],
+        architecture: Hashable | None,
+        any_layout: bool = True,
     ) -> None:
         super().__init__(architecture)
         self.model = model
+        self._layout = torch.preserve_format if any_layout else torch.contiguous_format
         guard_convolutions(model)
+        for buffer in model.buffers():
+            if buffer.layout == torch.strided and 0 in buffer.stride():
+                buffer.data = buffer.contiguous()  # nothing can be loaded into an expanded tensor
         self._choices = [(choice, decisions.index(choice.decision)) for choice in choices_in(model)]
         if architecture is not None:
             for choice, decision in self._choices:
@@ -70,14 +86,15 @@ class ChoiceNetwork(Network):
         gates: Tensor | None = None,
         drop_path: DropPath | None = None,
     ) -> Outputs:
+        # The copy keeps a first layer that works in place off a batch that others share.
+        images = embedded[0].clone(memory_format=self._layout)
         if self.architecture is not None:
-            return Outputs(self.model(embedded[0]))
+            return Outputs(self.model(images))
         taken = cast(tuple[int, ...], architecture)
         for choice, decision in self._choices:
             choice.take(taken[decision], None if gates is None else gates[decision])
         try:
-            # The copy keeps a first layer that works in place off a batch that others share.
-            return Outputs(self.model(embedded[0].clone()))
+            return Outputs(self.model(images))
         finally:
             # A gate left behind would keep its autograd graph alive, and break deepcopy.
             for choice, decision in self._choices:

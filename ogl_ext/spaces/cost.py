@@ -1,19 +1,30 @@
 """Counting parameters and multiply-adds."""
 
-from collections import Counter
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import lru_cache
-from typing import cast
+from math import prod
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
 
-from ogl_ext.errors import InputError
-from ogl_ext.spaces.base import Cost, Task
+from ogl_ext.spaces.base import Cost
 from ogl_ext.spaces.operations import NONE, OPERATIONS
 
 Shape = tuple[int, int]
+
+_ATEN = torch.ops.aten
+# Products that torch's counter has no formula for. It passes shapes, and counts 2 per multiply-add.
+_FURTHER_FLOPS: dict[Any, Callable[..., int]] = {
+    _ATEN.dot: lambda first, *_, **__: 2 * prod(first),
+    _ATEN.mv: lambda matrix, *_, **__: 2 * prod(matrix),
+    _ATEN.addmv: lambda _bias, matrix, *_, **__: 2 * prod(matrix),
+    _ATEN.addbmm: lambda _bias, first, second, **__: 2 * prod(first) * second[-1],
+    _ATEN._trilinear: lambda rows, weight, *_, **__: 2 * rows[0] * prod(weight),  # nn.Bilinear
+}
 
 
 def halved(shape: Shape, times: int = 1) -> Shape:
@@ -31,61 +42,43 @@ def total(costs: Iterable[Cost]) -> Cost:
 
 
 def count_params(module: nn.Module) -> int:
-    """The number of trainable values."""
-    return sum(parameter.numel() for parameter in module.parameters() if parameter.requires_grad)
+    """The number of values in the parameters, frozen or not. Tied ones count once."""
+    return sum(parameter.numel() for parameter in module.parameters())
 
 
-def block_cost(block: nn.Module, output: Shape) -> Cost:
-    """The cost of a block whose convolutions all write maps of the shape `output`."""
-    madds = 0
-    for layer in block.modules():
-        if isinstance(layer, nn.Conv2d):
-            madds += layer.weight.numel() * output[0] * output[1]
-        elif isinstance(layer, nn.Linear):
-            madds += layer.weight.numel()
-    return Cost(count_params(block), madds)
+@contextmanager
+def counting_madds(model: nn.Module) -> Iterator[Callable[[], int]]:
+    """Gives a function that tells the multiply-adds so far. The model is left in eval mode."""
+    model.eval()
+    with ExitStack() as stack:
+        # The counter's module hooks fail on a view of a trainable weight that has no gradient.
+        for weight in model.parameters():
+            stack.callback(weight.requires_grad_, weight.requires_grad)
+            weight.requires_grad_(False)
+        # Fused attention and LSTM kernels would hide their products from it.
+        attention, onednn = torch.backends.mha, torch.backends.mkldnn
+        stack.callback(attention.set_fastpath_enabled, attention.get_fastpath_enabled())
+        attention.set_fastpath_enabled(False)
+        stack.enter_context(sdpa_kernel(SDPBackend.MATH))
+        stack.callback(setattr, onednn, "enabled", onednn.enabled)
+        onednn.enabled = False  # type: ignore[assignment]
+        stack.enter_context(torch.no_grad())
+        counter = stack.enter_context(FlopCounterMode(display=False, custom_mapping=_FURTHER_FLOPS))
+        yield lambda: counter.get_total_flops() // 2
 
 
-def stem_cost(layers: Iterable[nn.Module], shape: Shape) -> Cost:
-    """The cost of a row of layers, of which any convolution may halve the map."""
-    costs = []
-    for layer in layers:
-        if isinstance(layer, nn.Conv2d) and layer.stride[0] == 2:
-            shape = halved(shape)
-        costs.append(block_cost(layer, shape))
-    return total(costs)
+def measure(block: nn.Module, *shape: int) -> Cost:
+    """The cost of running `block` on one input of this shape, on the current default device."""
+    with counting_madds(block) as madds:
+        block(torch.zeros(1, *shape))
+        return Cost(count_params(block), madds())
 
 
 @lru_cache(maxsize=4096)
-def operation_cost(name: str, channels: int, stride: int, output: Shape) -> Cost:
-    """The cost of one candidate operation in a stand-alone network."""
+def operation_cost(name: str, channels: int, stride: int, shape: Shape) -> Cost:
+    """The cost of one candidate operation in a stand-alone network, on maps of this shape."""
     if name == NONE:
         return Cost(0, 0)
     # The meta device allocates nothing and leaves the random state alone.
     with torch.device("meta"):
-        return block_cost(OPERATIONS[name](channels, stride, True), output)
-
-
-def layer_madds(model: nn.Module, task: Task) -> Counter[nn.Module]:
-    """Each convolution's and linear layer's multiply-adds, from running a CPU model on one image.
-
-    The model is left in eval mode.
-    """
-    madds: Counter[nn.Module] = Counter()
-
-    def count(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-        positions = inputs[0] if isinstance(layer, nn.ConvTranspose2d) else output
-        madds[layer] += positions.numel() * cast(Tensor, layer.weight)[0].numel()
-
-    counted = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose2d, nn.Linear)
-    with ExitStack() as hooks, torch.no_grad():
-        for layer in model.modules():
-            if isinstance(layer, counted):
-                hooks.enter_context(layer.register_forward_hook(count))
-        logits = model.eval()(torch.zeros(1, task.channels, task.height, task.width))
-    if logits.shape != (1, task.classes):
-        raise InputError(
-            f"The model gives the shape {tuple(logits.shape)} for one image."
-            f" Make it return logits of the shape (1, {task.classes})."
-        )
-    return madds
+        return measure(OPERATIONS[name](channels, stride, True), channels, *shape)

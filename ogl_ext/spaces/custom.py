@@ -2,18 +2,21 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import cache
 from reprlib import repr as brief
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from ogl_ext.errors import InputError
+from ogl_ext.spaces import probes
 from ogl_ext.spaces.base import Cost, Decision, Size, Space, Task
-from ogl_ext.spaces.choice import Choice, ChoiceNetwork, choices_in
-from ogl_ext.spaces.cost import count_params, layer_madds, total
+from ogl_ext.spaces.choice import ChoiceNetwork, choices_in, fixed_weights
+from ogl_ext.spaces.cost import total
 from ogl_ext.spaces.network import Network
+from ogl_ext.spaces.plain_data import sketch
 from ogl_ext.spaces.user_code import users_code
 
 Choices = tuple[int, ...]
@@ -28,6 +31,8 @@ class ChoiceSpace(Space[Choices]):
     def __init__(self, name: str, factory: Factory) -> None:
         self.name, self._factory = name, factory
         self._costs = cache(self._survey)
+        self._channels_last: dict[tuple[Task, Size], bool] = {}
+        self._checked: set[tuple[Choices, Task, Size]] = set()
         with torch.random.fork_rng(devices=[]):
             choices = choices_in(self._call(Task(10, 3, 32, 32), self.search_size))
         self.decisions = tuple(dict.fromkeys(choice.decision for choice in choices))
@@ -37,6 +42,13 @@ class ChoiceSpace(Space[Choices]):
             for index, option in enumerate(choice.options)
             if isinstance(option, nn.Identity)
         }
+        untrained = {
+            choice.decision: index
+            for choice in choices
+            for index, option in enumerate(choice.options)
+            if not any(weight.requires_grad for weight in option.parameters())
+        }
+        self._least_trainable = tuple(untrained.get(decision, 0) for decision in self.decisions)
         if all(len(options) < 2 for _, options in self.decisions):
             raise self._error("the model has no Choice of two or more options. Add one.")
         for label, count in Counter(label for label, _ in self.decisions).items():
@@ -47,13 +59,28 @@ class ChoiceSpace(Space[Choices]):
                 )
 
     def supernet(self, task: Task, size: Size) -> Network:
-        self._costs(task, size)  # finds a faulty option now, and not when it is first sampled
-        return ChoiceNetwork(self._model(task, size), self.decisions, None)
+        self.check(task, size)  # finds a faulty option now, and not when it is first sampled
+        return self._network(None, task, size)
 
     def network(
         self, architecture: Choices, task: Task, size: Size, auxiliary: bool = False
     ) -> Network:
-        return ChoiceNetwork(self._model(task, size), self.decisions, architecture)
+        return self._network(architecture, task, size)
+
+    def check(self, task: Task, size: Size, architecture: Choices | None = None) -> None:
+        self._costs(task, size)
+        if architecture is None:
+            tried = [*self.covering(), self._least_trainable]
+        else:
+            tried = [architecture]
+        if not (unchecked := [each for each in tried if (each, task, size) not in self._checked]):
+            return
+        with torch.random.fork_rng(devices=[]):
+            network = self._network(architecture, task, size)
+            for each in unchecked:
+                with users_code(f"--space {self.name}", f"a training step of {self._named(each)}"):
+                    probes.check_training(network, each, task)
+                self._checked.add((each, task, size))
 
     def cost(self, architecture: Choices, task: Task, size: Size) -> Cost:
         fixed, options = self._costs(task, size)
@@ -76,8 +103,8 @@ class ChoiceSpace(Space[Choices]):
         labels = [label for label, _ in self.decisions]
         if not isinstance(value, dict) or set(value) != set(labels):
             raise self._error(
-                f"an architecture is a JSON object with one option for each of {labels};"
-                f" got {brief(value)}."
+                "an architecture is a JSON object with one option for each of"
+                f" {', '.join(map(repr, labels))}; got {sketch(value)}."
             )
         for label, options in self.decisions:
             if value[label] not in options:
@@ -93,17 +120,21 @@ class ChoiceSpace(Space[Choices]):
         with users_code(f"--space {self.name}", "calling the factory with (task, size)"):
             model = self._factory(task, size)
         if not isinstance(model, nn.Module):
-            raise self._error(f"the factory returned {brief(model)}. Return an nn.Module.")
-        owners: Counter[Tensor] = Counter()
+            raise self._error(f"the factory returned {sketch(model)}. Return an nn.Module.")
+        fixed, labels = fixed_weights(model), dict[nn.Parameter, str]()
         for choice in choices_in(model):
             if choices_in(choice.options):
                 raise self._error(
                     f"the choice {choice.decision.name!r} holds another Choice."
                     " List each combination as an option of its own."
                 )
-            owners.update(weight for option in choice.options for weight in option.parameters())
-        if any(count > 1 for count in owners.values()):
-            raise self._error("two options share weights. Build a new module for each option.")
+            label = choice.decision.name
+            for weight in set(choice.parameters()) - fixed:
+                if labels.setdefault(weight, label) != label:
+                    raise self._error(
+                        f"the choices {labels[weight]!r} and {label!r} share weights, so their"
+                        " sizes do not add up. Give them one label, or modules of their own."
+                    )
         return model
 
     def _model(self, task: Task, size: Size) -> nn.Module:
@@ -113,37 +144,35 @@ class ChoiceSpace(Space[Choices]):
                 f"the choices differ for {task} and {size}. An architecture moves between sizes,"
                 " so keep labels and options fixed, and repeat a label to deepen the model."
             )
+        with self._running(task):
+            probes.materialise(model, task)
         return model
+
+    def _network(self, architecture: Choices | None, task: Task, size: Size) -> ChoiceNetwork:
+        model = self._model(task, size)
+        if (task, size) not in self._channels_last:
+            with self._running(task):
+                self._channels_last[task, size] = probes.takes_channels_last(model, task)
+        return ChoiceNetwork(model, self.decisions, architecture, self._channels_last[task, size])
 
     def _survey(self, task: Task, size: Size) -> tuple[Cost, list[list[Cost]]]:
         """The cost outside the choices and that of each option, from one pass through them all."""
         with torch.random.fork_rng(devices=[]):
             model = self._model(task, size)
-            choices = choices_in(model)
-            for choice in choices:
-                choice.forward = _every_option(choice)  # type: ignore[method-assign]
-            with users_code(f"--space {self.name}", f"running a {task.height}×{task.width} image"):
-                madds = layer_madds(model, task)
+            with self._running(task):
+                fixed_madds, madds = probes.option_madds(model, task)
+        fixed, choices = fixed_weights(model), choices_in(model)
 
-        def cost(module: nn.Module) -> Cost:
-            return Cost(count_params(module), sum(madds[layer] for layer in module.modules()))
+        def option_cost(decision: Decision, index: int) -> Cost:
+            copies = (choice.options[index] for choice in choices if choice.decision == decision)
+            weights = {weight for option in copies for weight in option.parameters()} - fixed
+            return Cost(sum(weight.numel() for weight in weights), madds[decision.name, index])
 
-        def option_costs(decision: Decision) -> list[Cost]:
-            copies = [choice.options for choice in choices if choice.decision == decision]
-            return [total(map(cost, options)) for options in zip(*copies, strict=True)]
+        rows = [[option_cost(each, i) for i in range(len(each.options))] for each in self.decisions]
+        return Cost(sum(weight.numel() for weight in fixed), fixed_madds), rows
 
-        whole, optional = cost(model), total(map(cost, choices))
-        fixed = Cost(whole.params - optional.params, whole.madds - optional.madds)
-        return fixed, [option_costs(decision) for decision in self.decisions]
+    def _running(self, task: Task) -> AbstractContextManager[None]:
+        return users_code(f"--space {self.name}", f"running a {task.height}×{task.width} image")
 
-
-def _every_option(choice: Choice) -> Callable[..., Tensor]:
-    def forward(*inputs: Any, **keywords: Any) -> Tensor:
-        outputs = [option(*inputs, **keywords) for option in choice.options]
-        label, names = choice.decision
-        shapes = {name: tuple(out.shape[1:]) for name, out in zip(names, outputs, strict=True)}
-        if len(set(shapes.values())) > 1:
-            raise InputError(f"The options of {label!r} must give one shape, and give {shapes}.")
-        return outputs[0]
-
-    return forward
+    def _named(self, architecture: Choices) -> str:
+        return ", ".join(f"{label}={name}" for label, name in self.to_json(architecture).items())

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ogl_ext.layers import Chain, FactorizedReduce
 from ogl_ext.spaces.base import Cost, Size, Task
-from ogl_ext.spaces.cost import Shape, block_cost, halved, operation_cost, stem_cost, total
+from ogl_ext.spaces.cost import Shape, halved, measure, operation_cost, total
 from ogl_ext.spaces.graph import Edge, Genotype, Graph
 from ogl_ext.spaces.graph_cell import GraphCell
 from ogl_ext.spaces.network import DropPath, Network, Outputs
@@ -152,10 +152,16 @@ class DartsNetwork(Network):
 def _skeleton_cost(task: Task, size: Size, concatenated: tuple[int, ...]) -> Cost:
     places = list(_places(task, size, concatenated))
     with torch.device("meta"):
-        stem = [layer for chain in _stems(task, size) for layer in chain]
-        costs = [stem_cost(stem, (task.height, task.width))]
-        costs += [block_cost(op, p.input_shape) for p in places for op in _preprocess(p, True)]
-        costs.append(block_cost(nn.Linear(places[-1].outputs, task.classes), (1, 1)))
+        stem = nn.Sequential(*_stems(task, size))
+        costs = [measure(stem, task.channels, task.height, task.width)]
+        for place in places:
+            # After a reduction, the older input has twice the side.
+            scales = 1 + place.after_reduction, 1
+            for op, inputs, scale in zip(
+                _preprocess(place, True), place.inputs, scales, strict=True
+            ):
+                costs.append(measure(op, inputs, *(scale * side for side in place.input_shape)))
+        costs.append(measure(nn.Linear(places[-1].outputs, task.classes), places[-1].outputs))
     return total(costs)
 
 
@@ -163,8 +169,12 @@ def _skeleton_cost(task: Task, size: Size, concatenated: tuple[int, ...]) -> Cos
 def _edge_cost(task: Task, size: Size, reduction: bool, edge: Edge) -> Cost:
     """One edge's cost, summed over all cells of its kind."""
     stride = _stride(reduction, edge.source)
+
+    def maps(place: _Place) -> Shape:
+        return place.input_shape if stride == 2 else place.output_shape
+
     return total(
-        operation_cost(edge.operation, place.channels, stride, place.output_shape)
+        operation_cost(edge.operation, place.channels, stride, maps(place))
         for place in _places(task, size, (1, 1))
         if place.reduction == reduction
     )

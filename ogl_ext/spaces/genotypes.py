@@ -6,6 +6,7 @@ from typing import Any
 
 from ogl_ext.errors import InputError
 from ogl_ext.spaces.graph import Edge, Genotype, Graph
+from ogl_ext.spaces.plain_data import sketch
 
 KINDS = ("normal", "reduce")
 PRIMITIVES = (
@@ -19,6 +20,12 @@ PRIMITIVES = (
     "dil_conv_5x5",
 )
 MAX_NODES = 32
+_AUTODL_NAMES = {
+    "dua_sepc_3x3": "sep_conv_3x3",
+    "dua_sepc_5x5": "sep_conv_5x5",
+    "dil_sepc_3x3": "dil_conv_3x3",
+    "dil_sepc_5x5": "dil_conv_5x5",
+}
 
 
 def write_genotype(genotype: Genotype, pair: Callable[[Edge], Any]) -> dict[str, Any]:
@@ -36,7 +43,7 @@ def read_genotype(value: Any) -> Genotype:
     """Check and convert the fields of a genotype. Unknown fields are ignored."""
     if not isinstance(value, dict) or not all(kind in value for kind in KINDS):
         raise InputError(
-            f"A darts architecture needs the fields 'normal' and 'reduce'; got {brief(value)}."
+            f"A darts architecture needs the fields 'normal' and 'reduce'; got {sketch(value)}."
         )
     return tuple(_read_graph(kind, value[kind], value.get(f"{kind}_concat")) for kind in KINDS)
 
@@ -75,7 +82,7 @@ def _read_graph(kind: str, entries: Any, concat: Any) -> Graph:
 def _group_by_node(kind: str, entries: Any) -> list[Any]:
     if not _is_list(entries) or not all(map(_is_list, entries)):
         raise InputError(
-            f"The {kind} cell must be a list of (operation, input) edges; got {brief(entries)}."
+            f"The {kind} cell must be a list of (operation, input) edges; got {sketch(entries)}."
         )
     if all(_is_list(entry[0]) for entry in entries):
         return list(entries)
@@ -104,7 +111,8 @@ def _read_edge(entry: Any, target: int, where: str) -> Edge:
     weighted = _is_list(entry) and len(entry) == 3 and type(entry[2]) in (int, float)
     if not (weighted or (_is_list(entry) and len(entry) == 2)):
         raise InputError(f"{where}: {brief(entry)} is not an edge. Write (operation, input).")
-    operation, source = check_operation(entry[0], PRIMITIVES, where), entry[1]
+    name = _AUTODL_NAMES.get(entry[0], entry[0]) if isinstance(entry[0], str) else entry[0]
+    operation, source = check_operation(name, PRIMITIVES, where), entry[1]
     if type(source) is not int or not 0 <= source < target:
         raise InputError(
             f"{where}: {operation} has the input {brief(source)}. Use one from 0 to {target - 1}."

@@ -1,7 +1,8 @@
 """Limits on the retrained network, and drawing architectures that meet them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -38,7 +39,7 @@ class Limits:
                 raise InputError(
                     f"--max-{field} {limit} cannot be met: the minimum in the {self.space.name}"
                     f" space, with {self.size.cells} cells and {self.size.channels} channels, is"
-                    f" {least}. Raise the limit, or lower --retrain-cells or --retrain-channels."
+                    f" {least}. {self._remedy(field, least)}"
                 )
         if self.max_skips is not None and self.max_skips < 0:
             raise InputError(f"--max-skips {self.max_skips} cannot be met: the minimum is 0.")
@@ -81,6 +82,17 @@ class Limits:
     def _minimum(self, field: str) -> int:
         smallest = self.space.smallest(lambda each: getattr(self._cost(each), field))
         return getattr(self._cost(smallest), field)
+
+    def _remedy(self, field: str, least: int) -> str:
+        """Names only the sizes that would help: a space may ignore one, or be at its least."""
+        helpful = []
+        for name in ("cells", "channels"):
+            # A user's factory may refuse a size.
+            with suppress(InputError):
+                halved = replace(self.size, **{name: getattr(self.size, name) // 2})
+                if replace(self, size=halved)._minimum(field) < least:
+                    helpful.append(f"--retrain-{name}")
+        return "Raise the limit" + f", or lower {' or '.join(helpful)}" * bool(helpful) + "."
 
     def _load(self, architecture: Architecture) -> tuple[int, float]:
         """The skip connections over their limit, and the largest share taken of a cost limit."""

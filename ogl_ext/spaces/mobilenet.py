@@ -24,6 +24,7 @@ from ogl_ext.spaces.mobilenet_network import (
     skeleton_cost,
 )
 from ogl_ext.spaces.network import Network
+from ogl_ext.spaces.plain_data import sketch
 
 LAYERS = DEPTHS[-1]
 SMALLEST: Stages = ((BLOCKS[0],) * DEPTHS[0],) * STAGES
@@ -107,7 +108,7 @@ def _read_list(value: Any, name: str) -> list[int]:
     if not isinstance(entries, list | tuple) or len(entries) != length:
         raise InputError(
             f"A mobilenet architecture is an object with the lists {', '.join(LISTS)}, and {name!r}"
-            f" has {length} numbers; got {brief(value if entries is None else entries)}."
+            f" has {length} numbers; got {sketch(value if entries is None else entries)}."
         )
     for index, entry in enumerate(entries):
         if type(entry) is not int or entry not in allowed:

@@ -1,6 +1,6 @@
 """The networks of the `mobilenet` space: five stages of inverted residual blocks."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from functools import lru_cache
 from typing import NamedTuple, cast
 
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ogl_ext.layers import Branch, Cell, Chain
 from ogl_ext.spaces.base import Cost, Task
-from ogl_ext.spaces.cost import Shape, block_cost, halved, total
+from ogl_ext.spaces.cost import Shape, halved, measure, total
 from ogl_ext.spaces.network import DropPath, Network, Outputs
 from ogl_ext.spaces.operations import conv_norm
 
@@ -204,23 +204,19 @@ def _gate(row: Tensor, layer: int) -> Tensor:
 
 @lru_cache(maxsize=4096)
 def layer_cost(site: Site, block: Block) -> Cost:
-    """The cost of one block. Its expansion runs before the stride."""
+    """The cost of one block."""
     with torch.device("meta"):
-        layers: Sequence[nn.Module] = list(InvertedResidual(site, block).body)
-    output = _after(site.shape, site.stride)
-    return total(
-        block_cost(layer, output if index else site.shape) for index, layer in enumerate(layers)
-    )
+        return measure(InvertedResidual(site, block), site.inputs, *site.shape)
 
 
 @lru_cache(maxsize=64)
 def skeleton_cost(task: Task, channels: int) -> Cost:
     """The cost of the layers that every architecture has."""
+    last = sites(task, channels)[-1][-1]
     with torch.device("meta"):
         empty = MobileNetwork(((),) * STAGES, task, channels)
-    layout = sites(task, channels)
-    front, back = (empty.stem, empty.first), (empty.head, empty.features, empty.classifier)
-    return total(
-        [block_cost(part, layout[0][0].shape) for part in front]
-        + [block_cost(part, layout[-1][-1].shape) for part in back]
-    )
+        front = nn.Sequential(empty.stem, empty.first)
+        pool = nn.AdaptiveAvgPool2d(1), nn.Flatten()
+        back = nn.Sequential(empty.head, *pool, empty.features, empty.classifier)
+        image = task.channels, task.height, task.width
+        return total([measure(front, *image), measure(back, last.outputs, *last.shape)])

@@ -12,7 +12,7 @@ from ogl_ext.errors import InputError
 from ogl_ext.layers import Branch, Cell, Chain
 from ogl_ext.spaces.base import Cost, Size, Task
 from ogl_ext.spaces.cell_space import CellSpace
-from ogl_ext.spaces.cost import Shape, block_cost, halved, operation_cost, stem_cost, total
+from ogl_ext.spaces.cost import Shape, halved, measure, operation_cost, total
 from ogl_ext.spaces.genotypes import check_operation
 from ogl_ext.spaces.graph import Edge, Genotype, Graph, full_graph
 from ogl_ext.spaces.graph_cell import GraphCell
@@ -25,6 +25,7 @@ from ogl_ext.spaces.operations import (
     relu_conv_norm,
     stem_halvings,
 )
+from ogl_ext.spaces.plain_data import sketch
 
 STAGES = 3
 FORM = "|op~0|+|op~0|op~1|+|op~0|op~1|op~2|"
@@ -98,10 +99,7 @@ def _stage_shape(task: Task, stage: int) -> Shape:
 def _skeleton_cost(task: Task, channels: int) -> Cost:
     with torch.device("meta"):
         empty = Nb201Network(Graph(1, (), (0,)), task, Size(1, channels), search=False)
-    blocks = [cell for cell in empty.cells if isinstance(cell, ResidualBlock)]
-    costs = [block_cost(block, _stage_shape(task, stage)) for stage, block in enumerate(blocks, 1)]
-    costs += [block_cost(empty.head, (1, 1)), block_cost(empty.classifier, (1, 1))]
-    return total([stem_cost(empty.stem, (task.height, task.width)), *costs])
+        return measure(empty, task.channels, task.height, task.width)
 
 
 @lru_cache(maxsize=1024)
@@ -150,7 +148,7 @@ class Nb201Space(CellSpace):
     def from_json(self, value: Any) -> Genotype:
         groups = "".join(value.split()).split("+") if isinstance(value, str) else []
         if len(groups) != self.nodes:
-            raise InputError(f"An nb201 architecture has the form {FORM}; got {brief(value)}.")
+            raise InputError(f"An nb201 architecture has the form {FORM}; got {sketch(value)}.")
         return (self.graph(list(map(self._read_node, self.targets, groups))),)
 
     def _read_node(self, target: int, group: str) -> list[Edge]:

@@ -83,6 +83,9 @@ class Network(nn.Module):
         raise NotImplementedError
 
     def slots(self) -> list[list[nn.Parameter]]:
-        """The weights of each candidate operation that has any."""
-        slots = (list(operation.parameters()) for operation in self.candidates())
+        """The weights of each candidate operation that has any. Tied ones go with the first."""
+        slots, seen = [], set[nn.Parameter]()
+        for operation in self.candidates():
+            slots.append([weight for weight in operation.parameters() if weight not in seen])
+            seen.update(slots[-1])
         return [slot for slot in slots if slot]

@@ -1,9 +1,10 @@
 """Reading an architecture from text, a file or a run folder, without running any of it."""
 
-import ast
 import json
 import os
+import re
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from reprlib import repr as brief
 from typing import Any
@@ -11,17 +12,25 @@ from typing import Any
 from ogl_ext.errors import InputError
 from ogl_ext.runs import read_text
 from ogl_ext.spaces.base import Architecture, Space
-from ogl_ext.spaces.genotypes import KINDS, MAX_NODES
+from ogl_ext.spaces.genotypes import KINDS
 from ogl_ext.spaces.mobilenet import LISTS
+from ogl_ext.spaces.nni import FIRST_KEYS, from_nni
+from ogl_ext.spaces.plain_data import read_literal, sketch
 from ogl_ext.spaces.published import PUBLISHED
 from ogl_ext.spaces.table import SPACES, get_space
 
 FORMAT_VERSION = 1
 MAX_LENGTH = 100_000
-FIELDS = ("normal", "normal_concat", "reduce", "reduce_concat")
 FORMS = (
     "Give a run folder, a file, Genotype(...) text, JSON, a NAS-Bench-201 string,"
     f" or one of {', '.join(PUBLISHED)}."
+)
+# What marks an architecture in a log: a genotype, a key of a dictionary, or a whole nb201 string.
+_KEYS = "|".join(("normal", "depths", *FIRST_KEYS))
+_NB201_NODE = r"\|(?:\w+~\d\|){1,8}"
+_IN_A_LOG = re.compile(
+    rf"(?P<call>Genotype\()|(?P<key>['\"](?:{_KEYS})['\"]\s*:)"
+    rf"|(?P<nb201>{_NB201_NODE}(?:\+{_NB201_NODE}){{2,8}})"
 )
 
 
@@ -40,6 +49,11 @@ def read_architecture(source: str, space: Space | None = None) -> tuple[Space, A
         if source in PUBLISHED or any(mark in source for mark in "|~({["):
             return parse_architecture(source, space)
         raise InputError(f"{source[:200]!r} is not a file, a folder or an architecture. {FORMS}")
+    if os.path.isdir(source) and not path.exists():  # noqa: PTH112
+        raise InputError(
+            f"{source} has no {path.name}. Give the folder of a run that has selected its"
+            " architecture."
+        )
     text = read_text(path)
     try:
         return parse_architecture(text, space)
@@ -59,20 +73,39 @@ def parse_architecture(text: str, space: Space | None = None) -> tuple[Space, Ar
             )
         if "architecture" in value:
             named, value = value.get("space"), value["architecture"]
+    if space is None or space.name in SPACES:
+        value = from_nni(value)
     space = space or _infer_space(value, named)
-    return space, space.from_json(value)
+    try:
+        return space, space.from_json(value)
+    except InputError:
+        found = named if isinstance(named, str) else _space_by_form(value)
+        if found is None or found == space.name or not {found, space.name} & SPACES.keys():
+            raise
+        raise InputError(
+            f"This architecture is of the {found[:200]} space, and one of the {space.name} space"
+            " is needed here."
+        ) from None
+
+
+def _space_by_form(value: Any) -> str | None:
+    if isinstance(value, dict) and any(name in value for name in LISTS):
+        return "mobilenet"
+    if isinstance(value, dict) and any(kind in value for kind in KINDS):
+        return "darts"
+    return "nb201" if isinstance(value, str) and "~" in value else None
 
 
 def _infer_space(value: Any, named: Any) -> Space:
     if named is None:
-        if isinstance(value, dict) and any(name in value for name in LISTS):
-            return get_space("mobilenet")
-        if isinstance(value, dict) and not any(kind in value for kind in KINDS):
+        if name := _space_by_form(value):
+            return get_space(name)
+        if isinstance(value, dict):
             raise InputError(
                 "The architecture has no 'normal' or 'reduce' cell. If it belongs to a space of"
                 " your own, name that with --space module:factory."
             )
-        return get_space("nb201" if isinstance(value, str) else "darts")
+        raise InputError(f"This is {sketch(value)}, and not an architecture. {FORMS}")
     if not isinstance(named, str) or named not in SPACES:
         # Importing a module runs its code, so only the user may ask for that, never a file.
         raise InputError(
@@ -89,52 +122,38 @@ def _plain_value(text: str) -> Any:
         return json.loads(text)
     except (ValueError, RecursionError):
         pass
-    if "~" in text and "|" in text and "Genotype" not in text and "{" not in text:
+    if text.startswith("{") and len(text) <= MAX_LENGTH:
+        with suppress(InputError):
+            return read_literal(text)
+    marks = list(_IN_A_LOG.finditer(text))
+    if marks:
+        found = _marked_text(text, marks[-1])
+        if len(marks) > 1 and found != _marked_text(text, marks[0]):
+            warnings.warn("The text holds several architectures. The last is read.", stacklevel=3)
+        if marks[-1]["nb201"]:
+            return found
+        text = found
+        with suppress(ValueError, RecursionError):
+            return json.loads(text)
+    elif "~" in text and "|" in text and "{" not in text:
         return text[text.index("|") : text.rindex("|") + 1]
-    if (start := text.rfind("Genotype(")) >= 0:
-        # Of a log or a source file, read the last genotype.
-        text = _up_to_closing_bracket(text[start : start + MAX_LENGTH + 1])
     if len(text) > MAX_LENGTH:
         raise InputError(f"Over {MAX_LENGTH} characters are too many for an architecture. {FORMS}")
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return _literal(ast.parse(text, mode="eval").body)
-    except InputError:
-        raise
-    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        cause = error.msg if isinstance(error, SyntaxError) else "it is malformed"
-        raise InputError(f"Cannot read {brief(text)} ({cause}). {FORMS}") from None
+        return read_literal(text)
+    except InputError as error:
+        raise InputError(f"{error} {FORMS}") from None
 
 
-def _up_to_closing_bracket(text: str) -> str:
-    depth = 0
+def _marked_text(text: str, mark: re.Match[str]) -> str:
+    """The whole architecture that `mark` is a part of."""
+    if mark["nb201"]:
+        return mark[0]
+    opening, closing = "()" if mark["call"] else "{}"
+    start = mark.start() if mark["call"] else max(text.rfind("{", 0, mark.start()), 0)
+    text, depth = text[start : start + MAX_LENGTH + 1], 0
     for index, character in enumerate(text):
-        depth += (character == "(") - (character == ")")
-        if character == ")" and depth == 0:
+        depth += (character == opening) - (character == closing)
+        if character == closing and depth == 0:
             return text[: index + 1]
     return text
-
-
-def _literal(node: ast.expr | None) -> Any:
-    """The data that a syntax tree spells. The only calls it knows are Genotype, range and list."""
-    match node:
-        case ast.Constant(value) if not isinstance(value, int) or value < 2**63:
-            return value
-        case ast.UnaryOp(ast.USub(), ast.Constant(int() | float()) as number):
-            return -_literal(number)
-        case ast.List(items) | ast.Tuple(items):
-            return [_literal(item) for item in items]
-        case ast.Dict(keys, values):
-            return {str(_literal(k)): _literal(v) for k, v in zip(keys, values, strict=True)}
-        case ast.Call(ast.Name("Genotype"), arguments, keywords):
-            fields = dict(zip(FIELDS, map(_literal, arguments), strict=False))
-            return fields | {str(keyword.arg): _literal(keyword.value) for keyword in keywords}
-        case ast.Call(ast.Name("list" | "tuple"), [argument], []):
-            return _literal(argument)
-        case ast.Call(ast.Name("range"), [first, last], []):
-            start, stop = _literal(first), _literal(last)
-            if type(start) is type(stop) is int and stop - start <= MAX_NODES:
-                return list(range(start, stop))
-    spelled = "**" if node is None else ast.unparse(node)
-    raise InputError(f"{brief(spelled)} is not plain data of an architecture. {FORMS}")

@@ -23,4 +23,4 @@ def get_space(name: str) -> Space:
         return SPACES[name]()
     if ":" in name:
         return ChoiceSpace(name, import_function("--space", name))
-    raise InputError(f"--space {name!r} is unknown. Use {', '.join(SPACES)} or module:factory.")
+    raise InputError(f"--space {name!r} is unknown. Use {', '.join(SPACES)} or file.py:factory.")

@@ -1,15 +1,13 @@
 """Turns the names in the settings into samplers, methods and the user's cost function."""
 
-import importlib
 import inspect
 import re
-import sys
 from collections.abc import Callable, Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any, TypeVar
 
 from ogl_ext.errors import InputError
+from ogl_ext.spaces.user_code import import_function, users_code
 from ogl_ext.workflows.settings import parse_value
 
 T = TypeVar("T")
@@ -47,19 +45,6 @@ def configured(
 
 
 def import_cost(name: str) -> Callable[..., Any]:
-    """The function that `--cost module:function` names. The working folder is searched too."""
-    module, _, attribute = name.partition(":")
-    if not all(part.isidentifier() for part in (*module.split("."), attribute)):
-        raise InputError(f"--cost {name!r} is not of the form module:function.")
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
-    try:
-        function = getattr(importlib.import_module(module), attribute, None)
-    except (ImportError, SyntaxError) as error:
-        raise InputError(
-            f"--cost {name}: cannot be imported ({error}). Run from the folder that holds the "
-            "module, or add that folder to PYTHONPATH."
-        ) from error
-    if not callable(function):
-        raise InputError(f"--cost {name}: {module} has no function {attribute}. Check the name.")
-    return function
+    """The function that `--cost` names. A failure in it is reported as bad input."""
+    reporting = users_code(f"--cost {name}", "calling it with (network, image)")
+    return reporting(import_function("--cost", name))

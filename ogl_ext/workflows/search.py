@@ -7,7 +7,6 @@ from ogl_ext.data.readers import DataSource
 from ogl_ext.errors import InputError
 from ogl_ext.methods import METHODS
 from ogl_ext.samplers import SAMPLERS
-from ogl_ext.spaces import Architecture, Space
 from ogl_ext.training import Trainer, seeded_generator
 from ogl_ext.workflows.candidates import CandidatePool, CostFunction, is_degenerate
 from ogl_ext.workflows.job import PYTHON_OBJECT, Job
@@ -60,20 +59,15 @@ def _check_sizes(job: Job) -> None:
     settings, typical = job.settings, job.space.sample(seeded_generator(0, "typical"))
     check_memory(job, typical, job.supernet_size, settings.batch_size)
     if settings.retrain:
+        job.space.check(job.task, job.network_size)
         check_memory(job, typical, job.network_size, settings.retrain_batch_size)
     if settings.half_resolution and not job.takes_halved_images(
-        _every_option(job.space), job.supernet_size
+        job.space.covering(), job.supernet_size
     ):
         raise InputError(
             f"--half-resolution: the network does not take half of {job.task.height}×"
             f"{job.task.width} pixels. Give --no-half-resolution."
         )
-
-
-def _every_option(space: Space) -> list[Architecture]:
-    """A few architectures that, between them, take each option of each decision."""
-    counts = [len(options) for _, options in space.decisions]
-    return [space.decode([index % count for count in counts]) for index in range(max(counts))]
 
 
 def _search(session: Session, trainers: list[Trainer], pool: CandidatePool) -> Result:

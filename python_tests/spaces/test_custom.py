@@ -3,6 +3,7 @@ import itertools
 import json
 import re
 import sys
+from dataclasses import astuple
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,7 @@ from ogl_ext import run_search
 from ogl_ext.cli import main
 from ogl_ext.errors import InputError
 from ogl_ext.spaces import Choice, Limits, Size, Task, get_space, parse_architecture
-from ogl_ext.spaces.cost import count_params, layer_madds
+from ogl_ext.spaces.cost import measure
 from ogl_ext.spaces.custom import ChoiceSpace
 
 PAGE = (Path(__file__).parents[2] / "docs" / "own-space.md").read_text(encoding="utf-8")
@@ -54,7 +55,7 @@ def test_costs_and_limits(space):
     everything = list(itertools.product(range(4), repeat=3))
     for architecture in everything[::7]:
         network = space.network(architecture, TASK, SIZE)
-        measured = count_params(network), layer_madds(network, TASK).total()
+        measured = measure(network, *astuple(TASK)[1:])
         assert space.cost(architecture, TASK, SIZE) == measured
     least = min(space.cost(architecture, TASK, SIZE).params for architecture in everything)
     with pytest.raises(InputError, match=f"is {least}"):
@@ -89,6 +90,10 @@ def either(label, first, second):
     return Choice(label, {"a": first, "b": second})
 
 
+def tied_across_labels(layer):
+    return nn.Sequential(either("x", layer, nn.ReLU()), either("y", layer, nn.ReLU()))
+
+
 def relu(label="x"):
     return either(label, nn.ReLU(), nn.Tanh())
 
@@ -100,7 +105,7 @@ def relu(label="x"):
         (lambda task: nn.ReLU(), "no Choice"),
         (lambda task: Choice("x", [nn.ReLU(), nn.Tanh()]), "dictionary of modules"),
         (lambda task: either("y", relu(), nn.ReLU()), "holds another Choice"),
-        (lambda task: either("x", *[nn.Linear(2, 2)] * 2), "share weights"),
+        (lambda task: tied_across_labels(nn.Linear(2, 2)), "'x' and 'y' share weights"),
         (lambda task: nn.Sequential(relu(), Choice("x", {"c": nn.ReLU()})), "different options"),
         (lambda task: relu(str(task.width)), "choices differ"),
         (lambda task: either("x", nn.ReLU(), nn.MaxPool2d(2)), "'x' must give one shape"),

@@ -1,6 +1,7 @@
 """The published figures come from mr-eggplant/adaxpert0."""
 
 import json
+from dataclasses import astuple
 
 import pytest
 import torch
@@ -10,7 +11,7 @@ from ogl_ext.cli import main
 from ogl_ext.errors import InputError
 from ogl_ext.layers import set_backend
 from ogl_ext.spaces import Size, Task, draw_svg, draw_text, get_space, parse_architecture
-from ogl_ext.spaces.cost import count_params, layer_madds
+from ogl_ext.spaces.cost import count_params, measure
 from ogl_ext.spaces.mobilenet import LARGEST, SMALLEST
 from ogl_ext.spaces.mobilenet_network import sites
 
@@ -45,7 +46,7 @@ def test_published_counts(text, params, madds, capsys):
     assert main(["describe", text, "--image-size", "224", "--classes", "1000", "--json"]) == 0
     assert json.loads(capsys.readouterr().out) == {"params": params, "madds": madds}
     network = SPACE.network(parse_architecture(text)[1], IMAGENET, SPACE.network_size)
-    assert (count_params(network), layer_madds(network, IMAGENET).total()) == (params, madds)
+    assert measure(network, *astuple(IMAGENET)[1:]) == (params, madds)
 
 
 def test_published_supernet_count():

@@ -1,8 +1,10 @@
+from dataclasses import astuple
+
 import pytest
 import torch
 
 from ogl_ext.spaces import SPACES, DropPath, Size, Task, get_space, parse_architecture
-from ogl_ext.spaces.cost import count_params, layer_madds
+from ogl_ext.spaces.cost import count_params, measure
 from ogl_ext.spaces.operations import OPERATIONS
 
 TASK, SIZE = Task(3, 1, 8, 8), Size(3, 4)
@@ -46,7 +48,7 @@ def test_any_task_runs_and_costs_what_it_states(space, task, size):
         for logits in (supernet(x, architecture), *network.outputs(x)):
             assert logits is None or logits.shape == (2, task.classes)
         network = space.network(architecture, task, size)
-        measured = count_params(network), layer_madds(network, task).total()
+        measured = measure(network, *astuple(task)[1:])
         assert space.cost(architecture, task, size) == measured
 
 

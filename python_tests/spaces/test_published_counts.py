@@ -1,10 +1,12 @@
 """The figures come from quark0/darts and D-X-Y/AutoDL-Projects."""
 
+from dataclasses import astuple
+
 import pytest
 import torch
 
 from ogl_ext.spaces import Size, Task, get_space, parse_architecture
-from ogl_ext.spaces.cost import count_params, layer_madds
+from ogl_ext.spaces.cost import count_params, measure
 from ogl_ext.spaces.operations import OPERATIONS
 
 CIFAR10 = Task(10, 3, 32, 32)
@@ -47,7 +49,7 @@ def test_darts_counts(name, task, size, params, with_auxiliary, madds):
     network = space.network(architecture, task, size, auxiliary=True)
     assert count_params(network) == with_auxiliary
     assert with_auxiliary - count_params(network.auxiliary) == params
-    assert layer_madds(network, task).total() == madds
+    assert measure(network, *astuple(task)[1:]).madds == madds
 
 
 @pytest.mark.parametrize(("edges", "params", "madds"), NB201)
@@ -57,7 +59,7 @@ def test_nb201_counts(edges, params, madds):
     size = space.default_size(CIFAR10)
     assert space.cost(architecture, CIFAR10, size) == (params, madds)
     network = space.network(architecture, CIFAR10, size)
-    assert (count_params(network), layer_madds(network, CIFAR10).total()) == (params, madds)
+    assert measure(network, *astuple(CIFAR10)[1:]) == (params, madds)
 
 
 @pytest.mark.parametrize(("channels", "params"), [(16, 1_930_618), (24, 3_998_194)])
