@@ -50,7 +50,8 @@ def run_adapt(
     """
     if int(os.environ.get("WORLD_SIZE", "1")) > 1:
         raise InputError("adapt runs in one process. Start it without torchrun.")
-    history = History(unused_path(Path("runs", "adapt")) if out is None else Path(out))
+    path = unused_path(Path("runs", "adapt")) if out is None else Path(out)
+    history = History(path, can_start=start is None)
     if resume and not history.folder(1).exists():
         raise InputError("--resume: there is no call to resume in --out. Check the path.")
     if scenario is None and (history.path / SCENARIO_FILE).exists():

@@ -7,18 +7,19 @@ from typing import Any
 
 from ogl_ext.adaxpert.controller import Controller
 from ogl_ext.adaxpert.reinforce import Reinforce
-from ogl_ext.adaxpert.reward import Outcome, Reward
+from ogl_ext.adaxpert.reward import Outcome, Reward, has_diverged
 from ogl_ext.adaxpert.settings import Options
 from ogl_ext.runs import load_tensors, read_json, save_tensors
 from ogl_ext.spaces import Network
-from ogl_ext.spaces.mobilenet import SMALLEST
+from ogl_ext.spaces.mobilenet import LARGEST, SMALLEST
 from ogl_ext.spaces.mobilenet_network import Stages
-from ogl_ext.training import Trainer, derive_seed, seeded
+from ogl_ext.training import DivergedError, Trainer, derive_seed, seeded
 from ogl_ext.workflows import supernet as supernet_file
 from ogl_ext.workflows.job import Job
 from ogl_ext.workflows.session import Session
 
 CONTROLLER_FILE, _KIND = "controller.safetensors", "controller"
+_OVERFLOW = "The supernet's weights have overflowed. Start a new run with a lower --lr."
 
 
 def fine_tuner(job: Job, earlier: Path | None) -> Trainer:
@@ -30,6 +31,14 @@ def fine_tuner(job: Job, earlier: Path | None) -> Trainer:
     if earlier is not None:
         inherit_weights(trainer.model, earlier)
     return trainer
+
+
+def check_supernet(job: Job, supernet: Network) -> None:
+    """Refuse one that overflowed in its last steps, since every later call would start from it."""
+    scorer = job.scorer(supernet, job.screen_images)
+    finite = all(tensor.isfinite().all() for tensor in supernet.state_dict().values())
+    if not finite or any(has_diverged(scorer.score(each)) for each in (SMALLEST, LARGEST)):
+        raise DivergedError(_OVERFLOW)
 
 
 def inherit_weights(supernet: Network, earlier: Path) -> None:
@@ -60,6 +69,8 @@ def adjust(
     if not any(outcome.allowed for outcome in outcomes.values()):
         (outcomes[SMALLEST],) = reward.on_images([SMALLEST], 0, images)
     best = max(outcomes, key=lambda each: (outcomes[each].allowed, outcomes[each].reward))
+    if not outcomes[best].allowed:
+        raise DivergedError(_OVERFLOW)
     entries = [
         {"architecture": job.space.to_json(each), **outcome._asdict(), "selected": each == best}
         for each, outcome in outcomes.items()

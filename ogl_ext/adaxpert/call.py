@@ -8,14 +8,13 @@ from typing import Any
 import torch
 
 from ogl_ext.adaxpert import summary
-from ogl_ext.adaxpert.adjustment import adjust, fine_tuner
+from ogl_ext.adaxpert.adjustment import adjust, check_supernet, fine_tuner
 from ogl_ext.adaxpert.condition import Change, Survey, measure_change
 from ogl_ext.adaxpert.history import History
 from ogl_ext.adaxpert.settings import SPACE, Options, resolve
 from ogl_ext.adaxpert.work import Result, Work
 from ogl_ext.data import Data
 from ogl_ext.errors import InputError
-from ogl_ext.runs import read_json
 from ogl_ext.spaces import Limits, get_space
 from ogl_ext.spaces.mobilenet import LARGEST
 from ogl_ext.spaces.mobilenet_network import Stages
@@ -23,6 +22,7 @@ from ogl_ext.training import Group, Tally
 from ogl_ext.workflows import config
 from ogl_ext.workflows.display import Display
 from ogl_ext.workflows.job import Job
+from ogl_ext.workflows.lifecycle import read_result
 from ogl_ext.workflows.memory import check_memory
 from ogl_ext.workflows.model_file import Classifier, load_model
 from ogl_ext.workflows.retraining import retrain
@@ -122,6 +122,7 @@ class Caller:
             trainer = fine_tuner(job, earlier)
             session.train("search", trainer)
             supernet = trainer.model
+            check_supernet(job, supernet)
             save_supernet(session.path, job, supernet)
             session.state["supernet_saved"] = True
             session.checkpoint()
@@ -145,7 +146,7 @@ def _retested(job: Job, model: Classifier, folder: Path) -> Result:
     for images, labels in job.inputs.evaluation(known, job.settings.batch_size, slice(None)):
         tally.add(model.network(images), labels)
     today = build_result(job, model.network.architecture, None, {}, 0.0)
-    return read_json(folder / "result.json") | {
+    return read_result(folder) | {
         **{name: today[name] for name in ("backend", "samples", "skipped", "data")},
         "test_accuracy": sum(row["correct"] for row in tally.per_class()) / len(test),
         "per_class": tally.per_class(),

@@ -10,6 +10,7 @@ from ogl_ext.adaxpert.growth import Ledger
 from ogl_ext.adaxpert.settings import SPACE, checked
 from ogl_ext.errors import InputError
 from ogl_ext.runs import RunFolder, read_json, write_bytes, write_json
+from ogl_ext.runs.files import read_record
 from ogl_ext.spaces import get_space
 from ogl_ext.spaces.mobilenet_network import Stages
 from ogl_ext.workflows import config, model_file
@@ -26,16 +27,19 @@ _RECORDED = (
 class History:
     """Reading needs no lock. Write only inside `locked`."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, can_start: bool = False) -> None:
+        """With `can_start`, a refusal may advise --start, which the call does not have yet."""
         self.path = path
         try:
             self._started = (path / config.FILE).is_file()
         except OSError as error:
             raise InputError(f"--out {path}: {error.strerror}. Choose another.") from error
         if self._started and (command := read_json(path / config.FILE).get("command")) != "adapt":
+            settings = read_json(path / config.FILE).get("settings")
+            fits = isinstance(settings, dict) and settings.get("space") == SPACE
             raise InputError(
                 f"{path} holds a run of `ogl {command}`, which is never overwritten. Choose "
-                "another --out. To begin with a mobilenet architecture from there, add --start."
+                f"another --out{', and name this folder with --start' * (can_start and fits)}."
             )
         self.calls = self._read_calls()
 
@@ -55,7 +59,7 @@ class History:
         for model in range(self.models + resume, 0, -1):
             file = self.folder(model) / config.FILE
             if model == self.models or file.exists():
-                return checked(read_json(file).get("given", {}))
+                return checked(read_record(file, given=dict)["given"])
         return {}
 
     def start(self) -> Stages | None:

@@ -8,18 +8,24 @@ from typing import NamedTuple
 from ogl_ext.spaces import Network
 from ogl_ext.spaces.mobilenet import SMALLEST
 from ogl_ext.spaces.mobilenet_network import Stages
-from ogl_ext.training import Scorer
+from ogl_ext.training import Score, Scorer
 from ogl_ext.workflows.job import Job
 
 # The price is divided by the distance, which is 0 when unchanged data is forced.
 LEAST_DISTANCE = 1e-3
+# Batch norm can keep the outputs of runaway weights finite. Guessing has a loss of a few units.
+_RUNAWAY_LOSS = 1e6
+
+
+def has_diverged(score: Score) -> bool:
+    return not score.loss < _RUNAWAY_LOSS
 
 
 class Outcome(NamedTuple):
     reward: float
     accuracy: float
     madds: int
-    allowed: bool  # by `--max-params` and `--max-madds`
+    allowed: bool  # within `--max-params` and `--max-madds`, and its outputs did not overflow
 
 
 class Reward:
@@ -57,12 +63,13 @@ class Reward:
         )
 
         def accuracy(architecture: Stages) -> float:
-            value = scorer.score(architecture).accuracy
-            return 0.0 if math.isnan(value) else value
+            score = scorer.score(architecture)
+            return math.nan if has_diverged(score) else score.accuracy
 
         if (start, stop) not in self._previous_accuracy:
             self._previous_accuracy[start, stop] = accuracy(self._previous)
         before = self._previous_accuracy[start, stop]
+        before = 0.0 if math.isnan(before) else before
         return [self._outcome(each, accuracy(each), before) for each in architectures]
 
     def _outcome(self, architecture: Stages, accuracy: float, before: float) -> Outcome:
@@ -70,5 +77,8 @@ class Reward:
         limits = zip(cost, (settings.max_params, settings.max_madds), strict=True)
         excess = max([0.0, *(used / limit - 1 for used, limit in limits if limit)])
         added = cost.madds - self._cost(self._previous).madds
+        if math.isnan(accuracy):
+            # Being cheap earns it nothing.
+            return Outcome(-before - self._price * max(added, 0) - excess, 0.0, cost.madds, False)
         reward = accuracy - before - self._price * added - excess
         return Outcome(reward, accuracy, cost.madds, not excess)

@@ -9,7 +9,8 @@ from ogl_ext.adaxpert.settings import LOCAL, Options
 from ogl_ext.errors import InputError
 from ogl_ext.report import write_report
 from ogl_ext.runs import RunFolder, read_json, unused_path
-from ogl_ext.workflows import config, model_file
+from ogl_ext.training import DivergedError
+from ogl_ext.workflows import config, model_file, supernet
 from ogl_ext.workflows.display import Display
 from ogl_ext.workflows.job import Job
 from ogl_ext.workflows.session import Session
@@ -53,6 +54,11 @@ class Work:
                 except Interrupted as stopped:
                     message = "Stopped and saved. To continue, repeat the command."
                     raise Interrupted(message, stopped.signal_number) from None
+                except DivergedError as error:
+                    # Nothing is resumed from weights that led here, and earlier models stay.
+                    folder.remove_checkpoints()
+                    (self.path / supernet.FILE).unlink(missing_ok=True)
+                    raise DivergedError(f"{error} Nothing of this attempt is kept.") from None
             if (self.path / model_file.FILE).exists():
                 write_report(self.path, self.job.space)
             folder.remove_checkpoints()

@@ -97,3 +97,12 @@ def read_json(path: str | Path) -> dict[str, Any]:
         raise InputError(f"{path}: holds no JSON object. It should start with '{{'.")
     check_version(path, content.get("format_version", FORMAT_VERSION))
     return content
+
+
+def read_record(path: str | Path, **parts: type) -> dict[str, Any]:
+    """Read an object that a run wrote, and that must have these parts."""
+    content = read_json(path)
+    for name, kind in parts.items():
+        if not isinstance(content.get(name), kind):
+            raise InputError(f"{path}: {name!r} is missing or damaged. Restore it from a copy.")
+    return content

@@ -1,5 +1,6 @@
 """The forgetting study (Figures 1 and 4): every method on the same seeds, in one run folder."""
 
+import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from typing import Any
 from ogl_ext.errors import InputError
 from ogl_ext.methods import METHODS
 from ogl_ext.runs import RunFolder, unused_path
+from ogl_ext.runs.files import read_record
 from ogl_ext.studies.intervals import CONFIDENCE, Estimate
 from ogl_ext.studies.measures import MEASURES, Trial, summarise
 from ogl_ext.studies.stage_plots import plot_study
@@ -37,7 +39,8 @@ class Scope:
     seeds: int = DEFAULT_SEEDS
 
     def names(self) -> list[str]:
-        listed = [name.strip() for name in self.methods.split(",")]
+        # A comma before a digit belongs to an option's number, as in di:alpha=0,1.
+        listed = [name.strip() for name in re.split(r",(?!\d)", self.methods)]
         names = [one for name in listed for one in (METHODS if name == "all" else [name])]
         return list(dict.fromkeys([*[PLAIN] * (PLAIN in names), CONTROL, *names]))
 
@@ -131,7 +134,7 @@ def _run_missing(
     steps: int,
 ) -> dict[int, Trial]:
     """Each method's curve is saved as soon as it is complete."""
-    job, saved = launched.job, folder.read_json(_TRIALS)["seeds"]
+    job, saved = launched.job, read_record(folder.path / _TRIALS, seeds=dict)["seeds"]
     trials = {seed: saved.setdefault(str(seed), {"curves": {}}) for seed in seeds}
     missing = {seed: [n for n in names if n not in trials[seed]["curves"]] for seed in seeds}
     total = sum(_stages_left(design, missing[seed], "alone" in trials[seed]) for seed in seeds)
@@ -149,9 +152,11 @@ def _run_missing(
                     trial["curves"][name] = stages.in_turn(Entry.named(name))
                     folder.write_json(_TRIALS, {"seeds": saved})
             except DivergedError as error:
+                # Plain SGD and the control run whatever the methods are.
+                optional = name not in (PLAIN, CONTROL)
+                remedy = "Resume with other --methods, or start" if optional else "Start"
                 raise DivergedError(
-                    f"{name}, seed {seed}: {error} Resume with other --methods, or start a new "
-                    "study with a lower --lr."
+                    f"{name}, seed {seed}: {error} {remedy} a new study with a lower --lr."
                 ) from None
     return trials
 

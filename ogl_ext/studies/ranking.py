@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -16,6 +17,7 @@ from ogl_ext.studies import truth as truths
 from ogl_ext.studies.intervals import CONFIDENCE, Agreement, agreements
 from ogl_ext.studies.ranking_plot import plot_ranking
 from ogl_ext.studies.tables import print_columns, with_interval
+from ogl_ext.training import DivergedError
 from ogl_ext.workflows.display import Display
 from ogl_ext.workflows.evidence import measure_capacity, selection_scores
 from ogl_ext.workflows.job import Job
@@ -68,6 +70,11 @@ def run_ranking(run: Path, sample: Sample, display: Display, given: Mapping[str,
         raise InputError(f"{sample.truth or run}: one architecture has no order. Give more.")
 
     scores = _run_scores(search, list(truth), display)
+    if max(scores["supernet"]) == -math.inf:
+        raise DivergedError(
+            f"{run}: the supernet's weights have overflowed, so it gives no order. "
+            "Search again with a lower --lr."
+        )
     scores[BASELINE] = [job.space.live_params(a, job.task, job.network_size) for a in truth]
     fractions = [value / whole for value in truth.values()]
     found = agreements(fractions, scores, BASELINE)
@@ -126,7 +133,7 @@ def _check(run: Path, sample: Sample, retraining: Mapping[str, Any]) -> None:
         return
     for name in retraining:
         raise InputError(f"{flag(name)} has no effect with --truth. Leave one of them out.")
-    if sample.truth.resolve() == (run / "ranking.csv").resolve():
+    if os.path.realpath(sample.truth) == os.path.realpath(run / "ranking.csv"):
         raise InputError(f"--truth {sample.truth} would be overwritten. Give a copy of it.")
 
 

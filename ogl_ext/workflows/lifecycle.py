@@ -13,6 +13,7 @@ from ogl_ext.data.readers import DataSource
 from ogl_ext.errors import InputError
 from ogl_ext.report import write_report
 from ogl_ext.runs import RunFolder, read_json, unused_path
+from ogl_ext.runs.files import read_record
 from ogl_ext.spaces import Space, get_space
 from ogl_ext.training import join_group, resolve_device
 from ogl_ext.workflows import config
@@ -77,7 +78,7 @@ class Launch:
                 folder = stack.enter_context(self._open(current))
                 folders.append(folder)
                 finished = (folder.path / RESULT).exists()
-                return str(folder.path), read_json(folder.path / RESULT) if finished else None
+                return str(folder.path), read_result(folder.path) if finished else None
 
             path, result = group.from_leader(open_folder)
             session = Session(job, Path(path), next(iter(folders), None), self.display, stop)
@@ -124,6 +125,10 @@ def launch(request: Request, space: Space | None = None) -> Iterator[Launch]:
         space = space or get_space(given.get("space", Settings.space))
         job = prepare_job(given, space, device, display, group, request.objects)
         yield Launch(request, job, display, stored)
+
+
+def read_result(run: Path) -> Result:
+    return read_record(run / RESULT, classes=list, data=dict, params=int)
 
 
 def _stored_config(request: Request) -> dict[str, Any] | None:

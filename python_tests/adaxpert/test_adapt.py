@@ -1,3 +1,4 @@
+import math
 import shutil
 import signal
 
@@ -18,7 +19,7 @@ from ogl_ext.errors import InputError
 from ogl_ext.runs import RunFolder, latest_checkpoint, load_tensors, read_json
 from ogl_ext.spaces import get_space
 from ogl_ext.spaces.mobilenet import LARGEST, SMALLEST
-from ogl_ext.training import Group, Trainer
+from ogl_ext.training import DivergedError, Group, Score, Scorer, Trainer
 from ogl_ext.workflows.job import Job
 from ogl_ext.workflows.signals import Interrupted
 
@@ -279,3 +280,23 @@ def test_the_paper_preset_is_the_supplements():
     settings, options = resolve({"preset": "paper", "epochs": 60}, 1000)
     assert (settings.epochs, settings.lr, settings.candidates) == (60, 0.045, 6000)
     assert (options.controller_batch, options.controller_lr, options.threshold) == (1, 2e-4, 0.02)
+
+
+@pytest.mark.parametrize("rate", [1e9, 1e30])
+def test_a_supernet_that_overflows_in_its_last_step_is_not_kept(out, four, rate):
+    before = contents(out)
+    with pytest.raises(DivergedError, match="lower --lr"):
+        run_adapt(four, out=out, lr=rate, steps=1, **BRIEF)
+    after = contents(out)
+    assert all(after[path] == content for path, content in before.items())
+    assert not [path for path in after.keys() - before.keys() if path.suffix == ".safetensors"]
+
+
+def test_an_architecture_that_overflows_never_wins_by_being_cheap(four, tiny, monkeypatch):
+    job = job_for(four, tiny)
+    scores = {SMALLEST: Score(math.nan, math.nan), LARGEST: Score(0.1, 2.0)}
+    monkeypatch.setattr(Scorer, "score", lambda _, architecture: scores[architecture])
+    reward = Reward(job, job.new_supernet(), LARGEST, distance=0, trade_off=1)
+    overflowed, previous = reward.on_images([SMALLEST, LARGEST], 0, 8)
+    assert overflowed.reward < previous.reward
+    assert (overflowed.allowed, previous.allowed) == (False, True)
