@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ import torch
 from PIL import Image
 
 from ogl_ext import load_model, run_retrain
+from ogl_ext.cli import main
 from ogl_ext.data import evaluation_batches, load_data
 from ogl_ext.errors import InputError
 from ogl_ext.runs import load_tensors, read_metrics, save_tensors
@@ -111,3 +113,64 @@ def test_clear_refusals(tmp_path):
         load_model(tmp_path)
     with pytest.raises(InputError, match="--candidates belongs to a search"):
         run_retrain("DARTS_V2", candidates=3)
+
+
+@pytest.fixture(scope="module")
+def unusual(tmp_path_factory, write_stripes):
+    """A run in which each setting that a CPU takes is not its preset's."""
+    root = tmp_path_factory.mktemp("unusual")
+    settings = {
+        "seed": 3, "backend": "torch", "checkpoint_seconds": 9, "image_size": 6, "flip": True,
+        "resized_crops": True, "shift": 0.3, "steps": 3, "lr": 0.03, "warmup": 0.4,
+        "nesterov": False, "weight_decay": 0.01, "grad_clip": 0.5, "retrain_on_valid": True,
+        "epoch_decay": 0.5, "cutout": 0.4, "drop_path": 0.3, "auxiliary": 0.2,
+        "recalibrate": False, "label_smoothing": 0.3,
+    }  # fmt: skip
+    run_retrain("DARTS_V2", write_stripes(root / "d.npz"), out=root / "run", **settings, **TINY)
+    return root / "run"
+
+
+def settings_of(run):
+    return json.loads((run / "config.json").read_text())["settings"]
+
+
+@pytest.mark.parametrize("data", ["unnamed", "named again", "moved"])
+def test_the_command_repeats_a_run_exactly(unusual, tmp_path, data, capsys):
+    path = settings_of(unusual)["data"]
+    path = str(shutil.copy(path, tmp_path)) if data == "moved" else path
+    flags = [] if data == "unnamed" else ["--data", path]
+    assert main(["retrain", str(unusual), "--out", str(tmp_path / "again"), *flags]) == 0
+    assert settings_of(tmp_path / "again") == settings_of(unusual) | {"quiet": False, "data": path}
+    name = "model.safetensors"
+    assert (tmp_path / "again" / name).read_bytes() == (unusual / name).read_bytes()
+    assert "repeat" not in capsys.readouterr().err
+
+
+def test_another_preset_keeps_how_the_data_is_read(unusual, tmp_path):
+    run_retrain(unusual, out=tmp_path, preset="paper", steps=1, **TINY)
+    now = settings_of(tmp_path)
+    assert (now["resized_crops"], now["image_size"], now["label_smoothing"]) == (True, 6, 0)
+
+
+def test_a_dataset_that_is_passed_again_keeps_the_settings(tmp_path):
+    first, other = (
+        torch.utils.data.TensorDataset(torch.rand(30, 1, 8, 8), torch.arange(30) % 2) for _ in "ab"
+    )
+    run_retrain("DARTS_V2", first, out=tmp_path / "run", steps=1, lr=0.03, **TINY)
+    run_retrain(tmp_path / "run", first, out=tmp_path / "same", quiet=True)
+    assert settings_of(tmp_path / "same")["retrain_lr"] == 0.03
+    run_retrain(tmp_path / "run", other, out=tmp_path / "other", steps=1, **TINY)
+    assert settings_of(tmp_path / "other")["retrain_lr"] != 0.03
+
+
+def test_what_cannot_be_repeated_is_said(write_stripes, tmp_path, capsys):
+    run = tmp_path / "run"
+    run_retrain("DARTS_V2", write_stripes(tmp_path / "d.npz"), out=run, steps=1, **TINY)
+    write_stripes(tmp_path / "d.npz", seed=1)
+    stored = json.loads((run / "config.json").read_text())
+    stored["settings"]["bf16"] = True
+    (run / "config.json").write_text(json.dumps(stored))
+    run_retrain(run, out=tmp_path / "again")
+    warned = capsys.readouterr().err
+    assert "not an exact repeat" in warned
+    assert "bfloat16" in warned
