@@ -1,6 +1,8 @@
 """`ogl adapt`."""
 
 import argparse
+import re
+import warnings
 
 from ogl_ext.adaxpert.adapt import run_adapt
 from ogl_ext.adaxpert.settings import OPTIONS, SPACE, UNUSED
@@ -55,6 +57,11 @@ def _scenario(arguments: argparse.Namespace) -> Scenario | None:
         if (growth, images, sweep) != (None, None, None):
             raise InputError("--growth, --scenario-images and --sweep need --scenario. Add it.")
         return None
+    for text in sweep or ():
+        if re.fullmatch(r"[1-9]\d*,\d{1,2}", text):
+            warnings.warn(
+                f"--sweep {text} is read as one factor. Separate several by spaces.", stacklevel=1
+            )
     return Scenario(
         arguments.scenario,
         tuple(parse_value("--growth", int, size) for size in growth or ()),

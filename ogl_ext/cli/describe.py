@@ -3,7 +3,7 @@
 import argparse
 import json
 import re
-from dataclasses import replace
+from dataclasses import astuple, replace
 from pathlib import Path
 
 from ogl_ext.errors import InputError
@@ -32,9 +32,14 @@ def _recorded(source: str) -> tuple[Task, Size] | None:
     file = architecture_file(source)
     try:
         record = json.loads(read_text(file)) if file else {}
-        return Task(**record["task"]), Size(**record["size"])
+        task, size = Task(**record["task"]), Size(**record["size"])
     except (ValueError, KeyError, TypeError, RecursionError):
         return None
+    if any(type(count) is not int for count in (*astuple(task), *astuple(size))):
+        raise InputError(
+            f"{file}: its task and size must be whole numbers. Correct or remove them."
+        )
+    return task, size
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

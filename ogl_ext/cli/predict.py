@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import sys
 
 from ogl_ext.cli.model_flags import add_model_flags
 from ogl_ext.errors import InputError
@@ -40,9 +39,7 @@ def _as_text(prediction: Prediction) -> str:
     cells = [prediction.file]
     for name, probability in prediction.ranking:
         cells += [name, f"{probability:.4f}"]
-    line = "\t".join(printable(cell).replace("\n", "\\n") for cell in cells)
-    encoding = sys.stdout.encoding or "utf-8"
-    return line.encode(encoding, "backslashreplace").decode(encoding)
+    return "\t".join(printable(cell).replace("\n", "\\n") for cell in cells)
 
 
 def _as_json(prediction: Prediction) -> str:

@@ -73,6 +73,8 @@ def parse_architecture(text: str, space: Space | None = None) -> tuple[Space, Ar
             )
         if "architecture" in value:
             named, value = value.get("space"), value["architecture"]
+            if value is None:
+                raise InputError("It holds no architecture. Give the run's folder.")
     if space is None or space.name in SPACES:
         value = from_nni(value)
     space = space or _infer_space(value, named)

@@ -4,10 +4,12 @@ import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Protocol
+from typing import Any, Protocol
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+from ogl_ext.workflows.streams import Outlet
 
 _SECONDS_BETWEEN_LINES = 15
 
@@ -32,22 +34,28 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
+def report(text: str) -> None:
+    """Write a line to standard error, if that takes it."""
+    print(printable(text), file=Outlet(sys.stderr), flush=True)
+
+
 class Display:
     """Bars on a terminal, plain lines anywhere else. Text is never read as markup."""
 
     def __init__(self, quiet: bool = False) -> None:
         self._quiet = quiet
-        self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+        output: Any = Outlet(sys.stdout)
+        self._console = Console(
+            file=output, markup=False, highlight=False, emoji=False, soft_wrap=True
+        )
 
     def line(self, text: str, style: str | None = None) -> None:
         if not self._quiet:
-            encoding = self._console.encoding
-            text = printable(text).encode(encoding, "backslashreplace").decode(encoding)
-            self._console.print(text, style=style)
+            self._console.print(printable(text), style=style)
 
     def warn(self, text: str) -> None:
         if not self._quiet:
-            print(f"Warning: {printable(text)}", file=sys.stderr, flush=True)
+            report(f"Warning: {text}")
 
     def table(self, title: str, rows: Mapping[str, str]) -> None:
         self.line(title, style="bold")

@@ -79,6 +79,8 @@ def load_model(
     """
     path = Path(path)
     if path.is_dir():
+        if not any((path / name).exists() for name in (FILE, "checkpoints", "architecture.json")):
+            raise InputError(f"{path} has no {FILE}. Give a run of `ogl search` or `ogl retrain`.")
         if not (path / FILE).exists():
             raise InputError(
                 f"{path} has no {FILE}. Finish the run with --resume or, after --no-retrain, "
@@ -96,7 +98,7 @@ def load_model(
         model.load_state_dict(tensors)
     except (KeyError, TypeError, RuntimeError) as error:
         raise InputError(
-            f"{path}: the weights do not fit the network ({str(error)[:300]}). "
+            f"{path}: the weights do not fit the network ({' '.join(str(error).split())[:200]}). "
             "Use the space that the model was trained in, unchanged."
         ) from error
     set_backend(model, backend)

@@ -61,6 +61,7 @@ def reopen_search(
     device, display = resolve_device(given["device"]), display or Display(quiet=True)
     job = prepare_job(given, get_space(given["space"]), device, display, datasets=request.objects)
     for difference in config.data_differences(stored["data"], config.describe_data(job.data)):
-        raise InputError(f"{run} cannot be reopened: {difference}. Give its data with --data.")
+        remedy = "Give the images" if "data" in request.given else "With --data, give the images"
+        raise InputError(f"{run} cannot be reopened: {difference}. {remedy} that it searched on.")
     network = supernet.load_supernet(run, job)
     return ReopenedSearch(job, network, job.scorer(network, job.settings.final_images))

@@ -3,7 +3,9 @@
 import difflib
 import math
 import os
+import re
 import typing
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
@@ -62,7 +64,7 @@ class Settings:
         "supernet", 4, "gradient directions kept per operation", low=0, high=MAX_RANK
     )
     cells: int | None = _setting("supernet", None, "cells", low=1, high=1000)
-    channels: int | None = _setting("supernet", None, "channels of the first cell", low=1)
+    channels: int | None = _setting("supernet", None, "channels of the first cell", low=1, high=1e6)
     align: bool = _setting("supernet", False, "start every option close to the identity")
     half_resolution: bool | None = _setting("supernet", None, "train and score on half-size images")
     supernet_shift: float | None = _setting(
@@ -108,12 +110,14 @@ class Settings:
     max_params: int | None = _setting("selection", None, "limit on parameters", low=0)
     max_madds: int | None = _setting("selection", None, "limit on multiply-adds", low=0)
     max_skips: int | None = _setting("selection", None, "limit on a cell's skips", low=0)
-    cost: str | None = _setting("selection", None, "module:function giving a network's cost")
+    cost: str | None = _setting("selection", None, "file.py:function giving a network's cost")
     max_cost: float | None = _setting("selection", None, "limit on that cost")
     retrain: bool = _setting("selection", True, "retrain and test the selected architecture")
 
     retrain_cells: int | None = _setting("retraining", None, "cells", low=1, high=1000)
-    retrain_channels: int | None = _setting("retraining", None, "channels of the first cell", low=1)
+    retrain_channels: int | None = _setting(
+        "retraining", None, "channels of the first cell", low=1, high=1e6
+    )
     retrain_epochs: int = _setting("retraining", 1, "passes over the training images", low=1)
     retrain_steps: int | None = _setting(
         "retraining", None, "exactly this many steps, not epochs", low=1
@@ -149,6 +153,7 @@ class Settings:
 
 FIELDS = {item.name: item for item in fields(Settings)}
 _HINTS = typing.get_type_hints(Settings)
+_MAYBE_THOUSANDS = re.compile(r"([+-]?[1-9]\d{0,2})([.,])(\d{3})")
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -200,14 +205,13 @@ def convert(name: str, value: Any) -> Any:
 
 
 def parse_value(label: str, kind: type, value: Any) -> Any:
-    """`value`, which may be text, as a `kind`. Fractions may have a decimal comma."""
+    """`value`, which may be text, as a `kind`."""
     if kind is str and isinstance(value, str | os.PathLike):
         return os.fspath(value)
     if kind is bool and str(value).lower() in _BOOLEANS:
         return _BOOLEANS[str(value).lower()]
     if kind in (int, float) and isinstance(value, str | Real) and not isinstance(value, bool):
-        # In a count, a comma more likely groups thousands, so it is refused there.
-        text = value.replace(",", ".") if kind is float and isinstance(value, str) else value
+        text = _for_float(label, kind, value.strip()) if isinstance(value, str) else value
         try:
             number = float(text)
         except (ValueError, OverflowError):
@@ -215,13 +219,30 @@ def parse_value(label: str, kind: type, value: Any) -> Any:
         if kind is float and math.isfinite(number):
             return number
         if kind is int and number.is_integer() and abs(number) < _MAX_COUNT:
-            grouped = isinstance(value, str) and value.endswith(".000")
-            if not grouped:
-                return int(value) if isinstance(value, Integral) else int(number)
+            return int(value) if isinstance(value, Integral) else int(number)
     wanted = {
         str: "text",
         bool: "true or false",
         int: "a whole number without separators, such as 400000",
-        float: "a finite number, such as 0.025",
+        float: "a finite number, such as 0.025 or 400000",
     }
-    raise InputError(f"{label} is {value!r}, but must be {wanted[kind]}.")
+    shown = repr(value) if isinstance(value, str | Real | None) else f"a {type(value).__name__}"
+    raise InputError(f"{label} is {shown}, but must be {wanted[kind]}.")
+
+
+def _for_float(label: str, kind: type, text: str) -> str:
+    """`text` as `float` reads it. A comma is a decimal mark, unless it could group thousands."""
+    if kind is int:
+        return "" if text.endswith(".000") else text
+    if match := _MAYBE_THOUSANDS.fullmatch(text):
+        whole, mark, rest = match.groups()
+        if mark == ",":
+            raise InputError(
+                f"{label} is {text!r}, which can be read in two ways. "
+                f"Write {whole}{rest} or {whole}.{rest.rstrip('0') or 0}."
+            )
+        if rest == "000":
+            warnings.warn(
+                f"{label} {text} is read as {whole}. For thousands, write {whole}000.", stacklevel=2
+            )
+    return text.replace(",", ".")

@@ -1,5 +1,6 @@
 """Reads `--settings FILE`: `name = value` lines, a JSON object, or a run's `config.json`."""
 
+import json
 import re
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,8 @@ def read_settings(path: Path) -> dict[str, Any]:
     try:
         if stored is None:
             return normalise(_from_lines(text))
+        # As text, 400.000 is checked as it would be in a flag.
+        stored = json.loads(text, parse_float=str)
         stored.pop("format_version", None)
         if not isinstance(stored.get("settings"), dict):
             return normalise(stored)

@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from pathlib import Path
 
+from ogl_ext.errors import InputError
 from ogl_ext.methods import METHODS, MethodSetup
 from ogl_ext.runs import load_tensors, save_tensors
 from ogl_ext.samplers import SAMPLERS
@@ -58,5 +59,12 @@ def save_supernet(run: Path, job: Job, supernet: Network) -> None:
 def load_supernet(run: Path, job: Job) -> Network:
     supernet = job.new_supernet()
     # Other machines need not see the leader's folder.
-    supernet.load_state_dict(job.group.from_leader(lambda: load_tensors(run / FILE, _KIND)[0]))
+    weights = job.group.from_leader(lambda: load_tensors(run / FILE, _KIND)[0])
+    try:
+        supernet.load_state_dict(weights)
+    except RuntimeError as error:
+        raise InputError(
+            f"{run / FILE}: the weights do not fit the supernet of the {job.space.name} space. "
+            "Use the space that the run searched, unchanged."
+        ) from error
     return supernet

@@ -79,7 +79,7 @@ def test_a_non_finite_step_changes_nothing_and_is_reported(new_trainer, batch, p
 @pytest.mark.parametrize(("steps", "stops_by"), [(1000, 10), (4, 3)])
 def test_repeated_non_finite_steps_stop_the_run(new_trainer, batch, steps, stops_by):
     trainer = new_trainer(train=lambda n: (batch(n)[0] * math.nan, batch(n)[1]), steps=steps)
-    with pytest.raises(DivergedError, match="not finite"):
+    with pytest.raises(DivergedError, match=r"not finite.*which trained Genotype"):
         list(trainer.run())
     assert trainer.index == stops_by
 
@@ -155,3 +155,18 @@ def test_a_step_never_waits_for_the_gpu(new_trainer, batch, bf16):
         assert [next(steps) for _ in range(5)] == [None] * 5
     finally:
         torch.cuda.set_sync_debug_mode("default")
+
+
+def test_a_skipped_step_names_its_architecture_even_after_a_resume(new_trainer, batch):
+    def train(step):
+        return batch(step)[0] * (math.nan if step == 1 else 1), batch(step)[1]
+
+    whole, resumed = new_trainer(train=train, steps=400), new_trainer(train=train, steps=400)
+    steps, space = whole.run(), whole.sampler.space
+    assert [next(steps) for _ in range(3)] == [None] * 3
+    resumed.load_state_dict(copy.deepcopy(whole.state_dict()))
+    record = next(steps)
+    assert record["last_skipped_step"] == 2
+    drawn = space.sample(seeded_generator(0, "path", 1))
+    assert record["last_skipped_architecture"] == space.to_text(drawn)
+    assert next(resumed.run()) == record

@@ -149,3 +149,31 @@ def test_a_config_from_before_a_setting_repeats_its_run(tmp_path):
     assert (old.steps, old.align, old.half_resolution, old.generations) == (5, False, None, 0)
     path.write_text(json.dumps({"settings": {"steps": 5}}))
     assert read_settings(path) == {"steps": 5}
+
+
+@given(
+    st.integers(1000, 10**12), st.sampled_from(",' "), st.sampled_from(["max_cost", "max_params"])
+)
+def test_grouped_thousands_are_never_read_as_another_number(number, separator, name):
+    with pytest.raises(InputError):
+        normalise({name: f"{number:,} ".replace(",", separator)})
+
+
+@pytest.mark.parametrize(
+    ("text", "number"), [("0,025", 0.025), ("1,5", 1.5), ("1234,567", 1234.567)]
+)
+def test_a_comma_that_cannot_group_is_a_decimal_mark(text, number):
+    assert normalise({"max_cost": text}) == {"max_cost": number}
+
+
+def test_a_point_that_may_group_is_not_passed_in_silence(tmp_path):
+    with pytest.warns(UserWarning, match="read as 400. For thousands, write 400000"):
+        assert normalise({"max_cost": "400.000"}) == {"max_cost": 400}
+    (tmp_path / "mine.json").write_text('{"max_params": 400.000}')
+    with pytest.raises(InputError, match="without separators"):
+        read_settings(tmp_path / "mine.json")
+
+
+def test_options_refuse_grouped_thousands():
+    with pytest.raises(InputError, match=r"Write 2500 or 2\.5"):
+        configured("method", {"m": lambda *, alpha=0.3: alpha}, "m", "alpha=2,500")

@@ -34,6 +34,10 @@ class Archive:
                 members = archive.namelist()
         except (zipfile.BadZipFile, ValueError, NotImplementedError):
             members = []
+        except OSError as error:
+            raise InputError(
+                f"{path}: cannot be read ({error.strerror}). Check the path."
+            ) from None
         self.keys = [name.removesuffix(".npy") for name in members if name.endswith(".npy")]
         if not self.keys:
             raise InputError(
