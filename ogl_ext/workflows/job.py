@@ -18,6 +18,7 @@ from ogl_ext.kernels import resolve_backend
 from ogl_ext.layers import set_backend
 from ogl_ext.spaces import Architecture, Network, Size, Space, Task
 from ogl_ext.spaces.alignment import align_options
+from ogl_ext.spaces.darts_network import DartsNetwork
 from ogl_ext.training import Group, Inputs, Scorer, seeded
 from ogl_ext.workflows.display import Advance, Display
 from ogl_ext.workflows.presets import PRESETS, before_loading, override
@@ -84,13 +85,16 @@ class Job:
     def augmentation(self, cutout: float = 0.0, shift: float | None = None) -> Augmentation:
         usual = self.data.augmentation()
         shift = 0.0 if usual.resized_crop else self.settings.shift if shift is None else shift
-        return replace(usual, shift=shift, cutout=cutout, fill=self.data.mean)
+        reflect = self.settings.padding == "reflect"
+        return replace(usual, shift=shift, cutout=cutout, fill=self.data.mean, reflect=reflect)
 
     def new_supernet(self) -> Network:
         with seeded(self.settings.seed, "supernet weights"):
             supernet = self.space.supernet(self.task, self.supernet_size)
         if self.settings.align:
             align_options(supernet)
+        if self.settings.plain_pools and isinstance(supernet, DartsNetwork):
+            supernet.remove_pool_norms()
         return self._placed(supernet)
 
     def new_network(self, architecture: Architecture) -> Network:
@@ -148,7 +152,9 @@ def prepare_job(
     sources = {name: stored_source(getattr(chosen, name)) for name in ("data", "test_data")}
     values = override(preset | {"resized_crops": chosen.resized_crops, "flip": chosen.flip}, given)
     values.update(sources)
-    return Job(Settings(**values), data, space, device, backend, group)
+    settings = Settings(**values)
+    searched = space.valid_only() if settings.valid_genotypes else space
+    return Job(settings, data, searched, device, backend, group)
 
 
 def checked_backend(chosen: Settings, device: torch.device) -> str:
