@@ -128,7 +128,8 @@ def _plain_value(text: str) -> Any:
         with suppress(InputError):
             return read_literal(text)
     marks = list(_IN_A_LOG.finditer(text))
-    if marks:
+    # A genotype's log may print other dictionaries, such as its arguments.
+    if marks := [mark for mark in marks if mark["call"]] or marks:
         found = _marked_text(text, marks[-1])
         if len(marks) > 1 and found != _marked_text(text, marks[0]):
             warnings.warn("The text holds several architectures. The last is read.", stacklevel=3)

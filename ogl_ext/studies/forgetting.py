@@ -72,7 +72,12 @@ def run_forgetting(request: Request, scope: Mapping[str, Any], design: Mapping[s
 def _preset(given: Mapping[str, Any]) -> dict[str, Any]:
     """Every setting that the study reads, so that the search's presets cannot change it."""
     chosen = Settings(**given)
-    values = {"batch_size": 64, "rank": 64, "weight_decay": 3e-4, "half_split": False}
+    values: dict[str, Any] = {
+        "batch_size": 64,
+        "rank": 64,
+        "weight_decay": 3e-4,
+        "half_split": False,
+    }
     values |= {"align": False, "half_resolution": False}
     values |= {"padding": "black", "valid_genotypes": False, "plain_pools": False}
     if chosen.preset == "paper":

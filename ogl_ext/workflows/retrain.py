@@ -126,7 +126,8 @@ def _departures(run: Mapping[str, Any], job: Job, given: Mapping[str, Any]) -> I
         return
     if run["settings"]["bf16"] and not job.settings.bf16 and "bf16" not in given:
         yield "The run trained in bfloat16 on a GPU, and this one trains in float32."
+    read_alike = not any(name in given for name in in_sections("data") if name != "data")
     # The splits of `adapt` depend on its earlier calls.
-    if run["command"] != "adapt" and not given.keys() & {*in_sections("data")} - {"data"}:
+    if read_alike and run["command"] != "adapt":
         for difference in config.data_differences(run["data"], config.describe_data(job.data)):
             yield f"This is not an exact repeat of the run: {difference}."

@@ -7,6 +7,7 @@ from ogl_ext.data.readers import DataSource
 from ogl_ext.errors import InputError
 from ogl_ext.methods import METHODS
 from ogl_ext.samplers import SAMPLERS
+from ogl_ext.spaces import Architecture
 from ogl_ext.training import Trainer, seeded_generator
 from ogl_ext.workflows.candidates import CandidatePool, CostFunction, is_degenerate
 from ogl_ext.workflows.job import PYTHON_OBJECT, Job
