@@ -19,7 +19,6 @@ from ogl_ext.workflows.job import Job
 from ogl_ext.workflows.session import Session
 
 CONTROLLER_FILE, _KIND = "controller.safetensors", "controller"
-_OVERFLOW = "The supernet's weights have overflowed. Start a new run with a lower --lr."
 
 
 def fine_tuner(job: Job, earlier: Path | None) -> Trainer:
@@ -38,7 +37,7 @@ def check_supernet(job: Job, supernet: Network) -> None:
     scorer = job.scorer(supernet, job.screen_images)
     finite = all(tensor.isfinite().all() for tensor in supernet.state_dict().values())
     if not finite or any(has_diverged(scorer.score(each)) for each in (SMALLEST, LARGEST)):
-        raise DivergedError(_OVERFLOW)
+        raise DivergedError(supernet_file.OVERFLOW)
 
 
 def inherit_weights(supernet: Network, earlier: Path) -> None:
@@ -70,7 +69,7 @@ def adjust(
         (outcomes[SMALLEST],) = reward.on_images([SMALLEST], 0, images)
     best = max(outcomes, key=lambda each: (outcomes[each].allowed, outcomes[each].reward))
     if not outcomes[best].allowed:
-        raise DivergedError(_OVERFLOW)
+        raise DivergedError(supernet_file.OVERFLOW)
     entries = [
         {"architecture": job.space.to_json(each), **outcome._asdict(), "selected": each == best}
         for each, outcome in outcomes.items()

@@ -14,6 +14,10 @@ DRAWS = 20
 WALK = 40
 
 
+class NothingFitsError(InputError):
+    """No architecture that was tried meets the limits."""
+
+
 @dataclass(frozen=True)
 class Limits:
     """The architectures of `space` whose stand-alone network of `size` is within the limits."""
@@ -39,7 +43,7 @@ class Limits:
                 raise InputError(
                     f"--max-{field} {limit} cannot be met: the minimum in the {self.space.name}"
                     f" space, with {self.size.cells} cells and {self.size.channels} channels, is"
-                    f" {least}. {self._remedy(field, least)}"
+                    f" {least}. {self.remedy(field)}"
                 )
         if self.max_skips is not None and self.max_skips < 0:
             raise InputError(f"--max-skips {self.max_skips} cannot be met: the minimum is 0.")
@@ -61,7 +65,9 @@ class Limits:
             if current is not None:
                 found[current] = None
         if count and not found:
-            raise InputError("No architecture was found that meets all the limits. Raise one.")
+            raise NothingFitsError(
+                "No architecture was found that meets all the limits. Raise one."
+            )
         return list(found)
 
     def _walk(self, start: Architecture | None, generator: torch.Generator) -> Architecture | None:
@@ -83,9 +89,9 @@ class Limits:
         smallest = self.space.smallest(lambda each: getattr(self._cost(each), field))
         return getattr(self._cost(smallest), field)
 
-    def _remedy(self, field: str, least: int) -> str:
+    def remedy(self, field: str) -> str:
         """Names only the sizes that would help: a space may ignore one, or be at its least."""
-        helpful = []
+        least, helpful = self._minimum(field), []
         for name in ("cells", "channels"):
             # A user's factory may refuse a size.
             with suppress(InputError):

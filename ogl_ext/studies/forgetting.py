@@ -72,14 +72,10 @@ def run_forgetting(request: Request, scope: Mapping[str, Any], design: Mapping[s
 def _preset(given: Mapping[str, Any]) -> dict[str, Any]:
     """Every setting that the study reads, so that the search's presets cannot change it."""
     chosen = Settings(**given)
-    values: dict[str, Any] = {
-        "batch_size": 64,
-        "rank": 64,
-        "weight_decay": 3e-4,
-        "half_split": False,
-    }
-    values |= {"align": False, "half_resolution": False}
-    values |= {"padding": "black", "valid_genotypes": False, "plain_pools": False}
+    values: dict[str, Any] = {"batch_size": 64, "rank": 64, "weight_decay": 3e-4}
+    values |= {"padding": "black"}
+    off = ("half_split", "align", "half_resolution", "valid_genotypes", "plain_pools")
+    values |= dict.fromkeys(off, False)
     if chosen.preset == "paper":
         return values | {"epochs": 30, "lr": 0.025, "calibration_batches": 4, "final_images": 10000}
     values |= {"lr": 0.05, "calibration_batches": 2, "final_images": 1000}

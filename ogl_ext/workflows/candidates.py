@@ -14,6 +14,7 @@ from ogl_ext.layers import set_backend
 from ogl_ext.samplers import Sampler
 from ogl_ext.spaces import Architecture, Limits, Space
 from ogl_ext.spaces.cell_space import CellSpace
+from ogl_ext.spaces.limits import NothingFitsError
 from ogl_ext.training import seeded, seeded_generator
 from ogl_ext.workflows.evolution import breed, brood_size, drawn_count
 from ogl_ext.workflows.job import Job
@@ -77,18 +78,18 @@ class CandidatePool:
         if not any(map(self._limits.allows, tried)):
             raise InputError(
                 f"--max-cost {limit:g} cannot be met: the minimum among {len(self.costs)} "
-                f"architectures, small ones included, is {min(self.costs.values()):g}. Raise it, "
-                "or lower --retrain-cells or --retrain-channels."
+                f"architectures, small ones included, is {min(self.costs.values()):g}. "
+                + self._limits.remedy("madds")
             )
 
     def draw(self, sampler: Sampler) -> list[Architecture]:
         """Distinct candidates. Degenerate ones compete if allowed, or if no others are found."""
         if not self._job.settings.allow_degenerate:
-            with suppress(InputError):
+            with suppress(NothingFitsError):
                 return self._draw(sampler, replace(self._limits, accept=self._is_sound))
         try:
             return self._draw(sampler, self._limits)
-        except InputError:
+        except NothingFitsError:
             # The calls to the cost function are spent, but `check` saw some that meet it.
             if not (known := list(filter(self._limits.allows, list(self.costs)))):
                 raise

@@ -18,7 +18,7 @@ from ogl_ext.workflows.retraining import retrain
 from ogl_ext.workflows.selection import select
 from ogl_ext.workflows.session import Session
 from ogl_ext.workflows.summary import build_result, print_plan
-from ogl_ext.workflows.supernet import load_supernet, save_supernet, supernet_trainer
+from ogl_ext.workflows.supernet import check_finite, load_supernet, save_supernet, supernet_trainer
 
 
 def run_search(
@@ -101,6 +101,7 @@ def _train_and_select(session: Session, trainer: Trainer, pool: CandidatePool) -
     else:
         session.train("search", trainer)
         supernet = trainer.model
+        check_finite(supernet)
         session.write(lambda folder: save_supernet(folder.path, job, supernet))
         # A measured cost can differ between processes, so the leader alone draws.
         state["candidates"] = job.group.from_leader(

@@ -8,12 +8,13 @@ from ogl_ext.methods import METHODS, MethodSetup
 from ogl_ext.runs import load_tensors, save_tensors
 from ogl_ext.samplers import SAMPLERS
 from ogl_ext.spaces import Network
-from ogl_ext.training import Recipe, Trainer, derive_seed, seeded
+from ogl_ext.training import DivergedError, Recipe, Trainer, derive_seed, seeded
 from ogl_ext.workflows.job import Job
 from ogl_ext.workflows.plugins import configured
 
 FILE = "supernet.safetensors"
 _KIND = "supernet"
+OVERFLOW = "The supernet's weights have overflowed. Start a new run with a lower --lr."
 
 
 def supernet_trainer(job: Job) -> Trainer:
@@ -45,6 +46,12 @@ def supernet_trainer(job: Job) -> Trainer:
         sampler.fit(job.task, job.supernet_size)
         method = make_method(job.new_supernet(), job.space, setup)
     return Trainer(sampler, method, recipe, feed, seed, job.group)
+
+
+def check_finite(supernet: Network) -> None:
+    """The guard judges a step by its loss, so it misses what the last step did to the weights."""
+    if not all(weights.isfinite().all() for weights in supernet.parameters()):
+        raise DivergedError(OVERFLOW)
 
 
 def save_supernet(run: Path, job: Job, supernet: Network) -> None:

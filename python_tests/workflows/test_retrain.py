@@ -85,7 +85,7 @@ def test_the_saved_model_is_the_tested_network(tiny_search, tmp_path, monkeypatc
     )
     command = [sys.executable, "-c", program, alone, tmp_path / "images.pt"]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    torch.testing.assert_close(torch.tensor(json.loads(printed)), outputs[0], rtol=1e-4, atol=1e-5)
+    torch.testing.assert_close(torch.tensor(json.loads(printed)), outputs[-1], rtol=1e-4, atol=1e-5)
 
 
 def test_the_model_has_affine_batch_norm_and_checks_its_input(finished_search):

@@ -107,6 +107,19 @@ def test_limits_hold_for_the_retrained_network(search, tmp_path):
     assert DARTS.skips(DARTS.from_json(result["architecture"])) <= 1
 
 
+def test_a_cost_function_that_fails_on_a_candidate_is_reported(search, monkeypatch):
+    answers = iter([None])
+    monkeypatch.setattr("ogl_ext.workflows.candidates.CandidatePool.check", lambda _: None)
+    with pytest.raises(InputError, match="return a number"):
+        search(cost=lambda *_: next(answers, 1), max_cost=2)
+
+
+def test_a_supernet_that_overflows_in_its_last_step_is_not_stored(search, tmp_path):
+    with pytest.raises(InputError, match=r"overflowed.*--lr"):
+        search(lr=3e38, weight_decay=100, steps=1, warmup=0)
+    assert not (tmp_path / "run/supernet.safetensors").exists()
+
+
 def test_a_cost_function_is_held_to_its_limit(search, tmp_path):
     def layers(network, image):
         assert network(image).shape == (1, 3)
