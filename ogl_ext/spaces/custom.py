@@ -59,7 +59,7 @@ class ChoiceSpace(Space[Choices]):
                 )
 
     def supernet(self, task: Task, size: Size) -> Network:
-        self.check(task, size)  # finds a faulty option now, and not when it is first sampled
+        self._costs(task, size)  # finds a faulty option now, and not when it is first sampled
         return self._network(None, task, size)
 
     def network(

@@ -89,6 +89,7 @@ class Job:
         return replace(usual, shift=shift, cutout=cutout, fill=self.data.mean, reflect=reflect)
 
     def new_supernet(self) -> Network:
+        self.space.check(self.task, self.supernet_size)
         with seeded(self.settings.seed, "supernet weights"):
             supernet = self.space.supernet(self.task, self.supernet_size)
         if self.settings.align:
