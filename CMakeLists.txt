@@ -23,11 +23,20 @@ endif()
 
 file(GLOB_RECURSE isa_sources CONFIGURE_DEPENDS csrc/cpu/isa/*.cpp)
 file(GLOB_RECURSE common_sources CONFIGURE_DEPENDS csrc/*.cpp)
-list(REMOVE_ITEM common_sources ${isa_sources})
+file(GLOB binding_sources CONFIGURE_DEPENDS csrc/bindings/*.cpp)
+list(REMOVE_ITEM common_sources ${isa_sources} ${binding_sources})
 
 pybind11_add_module(_ogl_native NO_EXTRAS ${common_sources} ${isa_sources})
-set_source_files_properties(csrc/bindings.cpp PROPERTIES COMPILE_OPTIONS -O2)
 target_compile_definitions(_ogl_native PRIVATE OGL_ISA=baseline)
+
+# The bindings compile as one unit: pybind11 costs seconds for each, and a step's checks on its
+# tensors are inlined across these files.
+add_library(ogl_bindings OBJECT ${binding_sources})
+set_target_properties(ogl_bindings PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+target_compile_options(ogl_bindings PRIVATE -O2)
+target_compile_definitions(ogl_bindings PRIVATE $<TARGET_PROPERTY:_ogl_native,COMPILE_DEFINITIONS>)
+target_link_libraries(ogl_bindings PRIVATE pybind11::module)
+target_link_libraries(_ogl_native PRIVATE ogl_bindings)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   # The linker keeps the first copy it meets of an inline or template function. An archive comes

@@ -2,7 +2,7 @@
 
 A unit is an activation, one sliding window (a convolution, a depthwise and 1×1 pair, or a pool)
 and an optional batch norm. Descriptions are made afresh for each call, so they never go stale.
-The field order of the tuples is read by `csrc/bindings.cpp`.
+The field order of the tuples is read by `csrc/bindings/cell_plan.cpp`.
 """
 
 from collections.abc import Sequence
