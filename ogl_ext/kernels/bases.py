@@ -3,7 +3,7 @@
 import ctypes
 import itertools
 import mmap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -59,6 +59,11 @@ def large_zeros(count: int, device: torch.device) -> Tensor:
     return tensor.zero_()
 
 
+def copy_tensors(targets: Mapping[str, Tensor], sources: Mapping[str, Tensor]) -> None:
+    for name, target in targets.items():
+        target.copy_(sources[name])
+
+
 class Bases:
     """Per slot: orthonormal rows B, and a small rotation R such that RB are singular vectors."""
 
@@ -84,17 +89,6 @@ class Bases:
             "spectra": self.spectra[self._spectrum_starts[slot] : self._spectrum_starts[slot + 1]],
             "counts": self.counts[slot],
         }
-
-    def copy_from(self, other: "Bases") -> None:
-        """Take the slots of `other`, which has the same shapes."""
-        for mine, theirs in zip(self.tensors().values(), other.tensors().values(), strict=True):
-            mine.copy_(theirs)
-
-    def take_slot(self, slot: int, other: "Bases", source: int) -> None:
-        """Copy one slot of `other`, which has the same size."""
-        theirs = other.slot_tensors(source)
-        for name, mine in self.slot_tensors(slot).items():
-            mine.copy_(theirs[name])
 
     def take_columns(self, slot: int, other: "Bases", source: int, columns: Tensor) -> None:
         """Learn what a slot of `other` knows of some of its columns.

@@ -1,7 +1,7 @@
 """The kernels in plain torch: the same interface and memory, computed directly in float64."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -15,6 +15,9 @@ _LARGEST_NORM = 1e36
 _RESIDUAL_FLOOR = 1e-6
 
 Vectors = Sequence[Tensor | None]
+# Given a slot, and its active members' updates and gradients: learns from the gradients, and
+# returns what to subtract from those members.
+UpdateRule = Callable[[int, list[Tensor], list[Tensor]], list[Tensor]]
 
 
 class Member(NamedTuple):
@@ -162,27 +165,23 @@ class TwinSpacePlan:
         return active
 
 
-class TorchStepPlan:
-    """SGD steps over slots of members, with a hook that changes each slot's final update."""
+class TwinStepPlan:
+    """SGD steps over slots of members, in which `protect` changes each slot's final update."""
 
-    def __init__(self, slots: list[list[Member]]) -> None:
+    def __init__(self, slots: list[list[Member]], protect: UpdateRule) -> None:
         self.slots = slots
+        self._protect = protect
         self._planned = [(member, self._facts(member)) for members in slots for member in members]
 
     def step(
         self, groups: list[Settings], grad_scale: Tensor | None, found_inf: Tensor | None
     ) -> bool:
         """Returns False, having changed nothing, if a tensor was replaced and the plan is stale."""
-        if not self.is_current():
-            return False
+        for member, facts in self._planned:
+            if member.parameter.grad is not None and self._facts(member) != facts:
+                return False
         self.step_slots(range(len(self.slots)), groups, grad_scale, found_inf)
         return True
-
-    def is_current(self) -> bool:
-        return all(
-            member.parameter.grad is None or self._facts(member) == facts
-            for member, facts in self._planned
-        )
 
     @torch.no_grad()
     def step_slots(
@@ -210,13 +209,9 @@ class TorchStepPlan:
             ]
             if skip is not None:  # nothing is learned from a zero gradient
                 gradients = [gradient.masked_fill(skip, 0) for gradient in gradients]
-            updates = self.protect(slot, updates, gradients)
+            updates = self._protect(slot, updates, gradients)
             for member, update in zip(active, updates, strict=True):
                 member.parameter.sub_(update if skip is None else update.masked_fill(skip, 0))
-
-    def protect(self, slot: int, updates: list[Tensor], gradients: list[Tensor]) -> list[Tensor]:
-        """Return what to subtract from the slot's active members, and learn from the gradients."""
-        raise NotImplementedError
 
     @staticmethod
     def _facts(member: Member) -> tuple[Any, ...]:
@@ -224,28 +219,25 @@ class TorchStepPlan:
         return parameter.device, parameter.dtype, parameter.shape, id(buffer)
 
 
-class TwinStepPlan(TorchStepPlan):
-    """Orthogonal steps. `slots` lists the members of each slot of the bases, then plain ones."""
+def orthogonal(effective: Bases, learning: Bases, slots: list[list[Member]]) -> UpdateRule:
+    """OGL. `slots` lists the members of each slot of the bases, then plain ones."""
 
-    def __init__(self, effective: Bases, learning: Bases, slots: list[list[Member]]) -> None:
-        super().__init__(slots)
-        self._effective = effective
-        self._learning = learning
-
-    def protect(self, slot: int, updates: list[Tensor], gradients: list[Tensor]) -> list[Tensor]:
-        if slot >= len(self._effective.shapes):
+    def protect(slot: int, updates: list[Tensor], gradients: list[Tensor]) -> list[Tensor]:
+        if slot >= len(effective.shapes):
             return updates
         update = torch.cat([tensor.reshape(-1) for tensor in updates])
         gradient = torch.cat([tensor.reshape(-1) for tensor in gradients])
         columns = None
-        if len(updates) < len(self.slots[slot]):
+        if len(updates) < len(slots[slot]):
             # Members without a gradient must not move, so the rest is made orthogonal on its own.
-            parameters = [member.parameter for member in self.slots[slot]]
+            parameters = [member.parameter for member in slots[slot]]
             columns = torch.cat([torch.full((p.numel(),), p.grad is not None) for p in parameters])
             gradient = gradient.new_zeros(len(columns)).masked_scatter(
                 columns.to(gradient.device), gradient
             )
-        update = projected(self._effective, slot, update, columns)
-        learn(self._learning, slot, gradient)
+        update = projected(effective, slot, update, columns)
+        learn(learning, slot, gradient)
         pieces = update.split([tensor.numel() for tensor in updates])
         return [piece.view(like.shape) for piece, like in zip(pieces, updates, strict=True)]
+
+    return protect

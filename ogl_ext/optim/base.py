@@ -9,19 +9,22 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import Optimizer, ParamsT
 
+from ogl_ext.kernels.plans import StepPlan
 from ogl_ext.kernels.twin import Member, Settings
 from ogl_ext.optim import checkpoint
-from ogl_ext.optim.checkpoint import Protection
+from ogl_ext.optim.checkpoint import Protections
 
 RESIZED = "a parameter has changed its size; put a new nn.Parameter in its place in the group"
 
 
 class ProtectingSGD(Optimizer):
-    """SGD's settings, momentum and checks, around a step that a subclass plans and runs.
+    """SGD's settings, momentum and checks, around a step that a subclass plans.
 
     It does not claim `_step_supports_amp_scaling`. Lightning refuses to clip the gradients of such
     an optimizer, and Accelerate cannot tell that it skipped a step.
     """
+
+    _PICKLED: tuple[str, ...]  # the attributes of a subclass that copies and pickles keep
 
     def __init__(
         self,
@@ -80,7 +83,7 @@ class ProtectingSGD(Optimizer):
         if checkpoint.version_of(state_dict, name, self._commit) == 1:
             protections = self._protections_of_format_1(state_dict[checkpoint.KEY])
         else:
-            owners = [protection.owner for protection in self._protections()]
+            owners = list(self._protections())
             protections = checkpoint.protections_in(
                 state_dict, parameters, owners, name, self._commit
             )
@@ -92,7 +95,8 @@ class ProtectingSGD(Optimizer):
         self._prepare()
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_commit": self._commit, "_planned_for": None}
+        own = {name: getattr(self, name) for name in ("_commit", *self._PICKLED)}
+        return super().__getstate__() | own | {"_planned_for": None}
 
     def _parameters(self) -> list[Tensor]:
         return [parameter for group in self.param_groups for parameter in group["params"]]
@@ -123,12 +127,14 @@ class ProtectingSGD(Optimizer):
             for parameter in group["params"]:
                 members[parameter] = Member(parameter, self.state[parameter], index)
                 _fit_momentum(members[parameter], wanted=bool(group["momentum"]))
-        self._plan_step(members)
+        self._plan = self._plan_step(members)
         removed = [key for key in self.state if isinstance(key, Tensor) and key not in members]
         for parameter in removed:
             del self.state[parameter]
         if self._protections():
-            checkpoint.announce(member.state for member in members.values())
+            # Torch rebuilds a flattened state only for the keys that the live optimizer has.
+            for member in members.values():
+                member.state.setdefault(checkpoint.KEY, None)
         self._planned_for, self._planned_parameters = self._signature(), parameters
 
     def _check(self, parameters: list[Tensor]) -> None:
@@ -141,6 +147,7 @@ class ProtectingSGD(Optimizer):
         self._check_sizes(set(parameters))
 
     def _try_step(self) -> bool:
+        """Returns False, having changed nothing, when the plan is stale."""
         groups = [
             Settings(
                 self._on_device(group["lr"]) if isinstance(group["lr"], Tensor) else group["lr"],
@@ -151,7 +158,7 @@ class ProtectingSGD(Optimizer):
             for group in self.param_groups
         ]
         grad_scale, found_inf = getattr(self, "grad_scale", None), getattr(self, "found_inf", None)
-        return self._run_step(
+        return self._plan.step(
             groups,
             None if grad_scale is None else self._on_device(grad_scale),
             None if found_inf is None else self._on_device(found_inf),
@@ -165,16 +172,10 @@ class ProtectingSGD(Optimizer):
         """Refuse any of `parameters` that no longer fits what was learned about it."""
         raise NotImplementedError
 
-    def _plan_step(self, members: dict[Tensor, Member]) -> None:
+    def _plan_step(self, members: dict[Tensor, Member]) -> StepPlan:
         raise NotImplementedError
 
-    def _run_step(
-        self, groups: list[Settings], grad_scale: Tensor | None, found_inf: Tensor | None
-    ) -> bool:
-        """Returns False, having changed nothing, when the plan is stale."""
-        raise NotImplementedError
-
-    def _protections(self) -> list[Protection]:
+    def _protections(self) -> Protections:
         """The bases or filters. The next three methods deal in their states, in this order."""
         raise NotImplementedError
 
@@ -231,12 +232,9 @@ def _fit_momentum(member: Member, wanted: bool) -> None:
     if buffer is None:
         if wanted:
             member.state["momentum_buffer"] = torch.zeros_like(parameter)
-    elif any(
-        mine != theirs
-        for mine, theirs in (
-            (buffer.device, parameter.device),
-            (buffer.dtype, parameter.dtype),
-            (buffer.stride(), parameter.stride()),
-        )
-    ):
+    elif _placement(buffer) != _placement(parameter):
         member.state["momentum_buffer"] = torch.empty_like(parameter).copy_(buffer)
+
+
+def _placement(tensor: Tensor) -> tuple[Any, ...]:
+    return tensor.device, tensor.dtype, tensor.stride()

@@ -5,8 +5,8 @@ a basis or filter lies in the state of its first parameter, as nested tensors an
 Format 1 had them all under the top-level key, which now holds only the header.
 """
 
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 from torch import Tensor
 
@@ -18,29 +18,19 @@ KEY = "protection"
 # Those tools also drop the state of frozen parameters, so a trainable one repeats theirs.
 _FROZEN = "of_frozen"
 
-
-class Protection(NamedTuple):
-    """A basis or a filter, and the parameter that it is saved with."""
-
-    owner: Tensor
-    state: dict[str, Any]
-
-
-def announce(states: Iterable[dict[str, Any]]) -> None:
-    """Torch rebuilds a flattened state only for the keys that the live optimizer has."""
-    for state in states:
-        state.setdefault(KEY, None)
+# The state of each basis or filter, under the parameter that it is saved with.
+Protections = dict[Tensor, dict[str, Any]]
 
 
 def packed(
-    usual: dict[str, Any], parameters: list[Tensor], protections: list[Protection], commit: str
+    usual: dict[str, Any], parameters: list[Tensor], protections: Protections, commit: str
 ) -> dict[str, Any]:
     """Torch's `usual` state dictionary, with the protections added."""
     positions = {parameter: position for position, parameter in enumerate(parameters)}
     state = {key: _without_protection(entry) for key, entry in usual["state"].items()}
     header = {"format_version": FORMAT_VERSION, "manual": int(commit == "manual")}
     frozen = {}
-    for owner, protection in protections:
+    for owner, protection in protections.items():
         state[positions[owner]][KEY] = header | protection
         if not owner.requires_grad:
             frozen[str(positions[owner])] = header | protection
@@ -81,10 +71,8 @@ def protections_in(
 
 def usual_part(saved: Mapping[str, Any], parameters: list[Tensor]) -> dict[str, Any]:
     """What torch's own `load_state_dict` takes."""
-    state = {}
-    for parameter, (key, entry) in zip(
-        parameters, _entries(saved, parameters).items(), strict=True
-    ):
+    state, entries = {}, _entries(saved, parameters)
+    for parameter, (key, entry) in zip(parameters, entries.items(), strict=True):
         buffer = entry.get("momentum_buffer")
         if buffer is not None and buffer.shape != parameter.shape:
             raise InputError(

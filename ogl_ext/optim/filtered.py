@@ -1,6 +1,6 @@
 """SGD that damps each layer's update along the input directions that earlier gradients used."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
@@ -9,10 +9,11 @@ from torch.optim.optimizer import ParamsT
 
 from ogl_ext.errors import InputError
 from ogl_ext.kernels import resolve_backend
-from ogl_ext.kernels.plans import NativeFilterPlan
-from ogl_ext.kernels.twin import Member, Settings, TorchStepPlan
+from ogl_ext.kernels.bases import Bases, copy_tensors
+from ogl_ext.kernels.plans import FilterSetup, NativeStepPlan, StepPlan
+from ogl_ext.kernels.twin import Member, TwinStepPlan
 from ogl_ext.optim.base import RESIZED, ProtectingSGD
-from ogl_ext.optim.checkpoint import Protection
+from ogl_ext.optim.checkpoint import Protections
 from ogl_ext.optim.filters import LayerFilter, VectorHold
 from ogl_ext.optim.saved import check_tensor
 
@@ -30,6 +31,8 @@ class FilteredSGD(ProtectingSGD):
             change only at `commit()`, and protected scales and biases are then held fixed.
         backend: `auto`, `native` or `torch`.
     """
+
+    _PICKLED = "_options", "_protected", "_groups", "_backend", "_filters"
 
     def __init__(
         self,
@@ -74,10 +77,6 @@ class FilteredSGD(ProtectingSGD):
             if layer.uses:
                 layer.refresh(self._options["alpha"])
 
-    def __getstate__(self) -> dict[str, Any]:
-        names = ("_options", "_protected", "_groups", "_backend", "_filters")
-        return super().__getstate__() | {name: getattr(self, name) for name in names}
-
     def _check_sizes(self, parameters: set[Tensor]) -> None:
         if not all(layer.fits(w) for w, layer in self._filters.items() if w in parameters):
             raise ValueError(RESIZED)
@@ -93,37 +92,35 @@ class FilteredSGD(ProtectingSGD):
             return LayerFilter(weight, self._groups.get(weight, 1))
         return VectorHold(weight) if self._commit == "manual" else None
 
-    def _plan_step(self, members: dict[Tensor, Member]) -> None:
+    def _plan_step(self, members: dict[Tensor, Member]) -> StepPlan:
         filters = {weight: layer for weight in members if (layer := self._filter_for(weight))}
         # Wrappers such as Lightning's share the dictionary, so it changes in place.
         self._filters.clear()
         self._filters.update(filters)
         self._layers = list(self._filters.values())
         order = [*self._filters, *(weight for weight in members if weight not in self._filters)]
-        twin = _FilterPlan([members[weight] for weight in order], self._filter)
-        self._plan: _FilterPlan | NativeFilterPlan = twin
-        if resolve_backend(self._backend, self._device) != "torch":
-            matrices = [layer.matrices() for layer in self._layers]
-            self._plan = NativeFilterPlan(
-                twin, matrices, self._decay(), self._commit == "step", self._count_use, self._device
-            )
+        twin = TwinStepPlan([[members[weight]] for weight in order], self._filter)
+        if resolve_backend(self._backend, self._device) == "torch":
+            return twin
+        no_bases = Bases([], 0, self._device)
+        matrices = [layer.matrices() for layer in self._layers]
+        native = FilterSetup(matrices, self._decay(), self._commit == "step", self._count_use)
+        return NativeStepPlan(no_bases, no_bases, twin, native)
 
-    def _run_step(
-        self, groups: list[Settings], grad_scale: Tensor | None, found_inf: Tensor | None
-    ) -> bool:
+    def _try_step(self) -> bool:
         with torch.no_grad(), torch.autocast(self._device.type, enabled=False):
-            return self._plan.step(groups, grad_scale, found_inf)
+            return super()._try_step()
 
     def _decay(self) -> float:
         return self._options["decay"] if self._commit == "step" else 1
 
-    def _filter(self, slot: int, update: Tensor, gradient: Tensor) -> Tensor:
+    def _filter(self, slot: int, updates: list[Tensor], gradients: list[Tensor]) -> list[Tensor]:
         if slot >= len(self._layers):
-            return update
-        update = self._layers[slot].apply(update, rescale=self._commit == "step")
-        self._layers[slot].learn(gradient, self._decay())
+            return updates
+        update = self._layers[slot].apply(updates[0], rescale=self._commit == "step")
+        self._layers[slot].learn(gradients[0], self._decay())
         self._count_use(slot)
-        return update
+        return [update]
 
     def _count_use(self, slot: int) -> None:
         layer = self._layers[slot]
@@ -131,9 +128,8 @@ class FilteredSGD(ProtectingSGD):
         if self._commit == "step" and layer.uses % self._options["refresh"] == 0:
             layer.refresh(self._options["alpha"])
 
-    def _protections(self) -> list[Protection]:
-        filters = self._filters.items()
-        return [Protection(weight, layer.state | {"uses": layer.uses}) for weight, layer in filters]
+    def _protections(self) -> Protections:
+        return {weight: one.state | {"uses": one.uses} for weight, one in self._filters.items()}
 
     def _protections_of_format_1(self, saved: Mapping[str, Any]) -> list[dict[str, Any]]:
         layers = saved.get("layers")
@@ -151,16 +147,4 @@ class FilteredSGD(ProtectingSGD):
     def _load_protections(self, saved: list[dict[str, Any]]) -> None:
         for layer, entry in zip(self._filters.values(), saved, strict=True):
             layer.uses = entry["uses"]
-            for name, tensor in layer.state.items():
-                tensor.copy_(entry[name])
-
-
-class _FilterPlan(TorchStepPlan):
-    def __init__(
-        self, members: list[Member], apply: Callable[[int, Tensor, Tensor], Tensor]
-    ) -> None:
-        super().__init__([[member] for member in members])
-        self._apply = apply
-
-    def protect(self, slot: int, updates: list[Tensor], gradients: list[Tensor]) -> list[Tensor]:
-        return [self._apply(slot, updates[0], gradients[0])]
+            copy_tensors(layer.state, entry)

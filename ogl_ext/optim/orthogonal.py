@@ -8,10 +8,10 @@ from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from ogl_ext.kernels import plans
-from ogl_ext.kernels.bases import Bases
-from ogl_ext.kernels.twin import Member, Settings
+from ogl_ext.kernels.bases import Bases, copy_tensors
+from ogl_ext.kernels.twin import Member
 from ogl_ext.optim.base import RESIZED, ProtectingSGD
-from ogl_ext.optim.checkpoint import Protection
+from ogl_ext.optim.checkpoint import Protections
 from ogl_ext.optim.saved import check_counts, check_entries, check_tensor
 from ogl_ext.optim.space import GradientSpace
 
@@ -30,6 +30,8 @@ class OrthogonalSGD(ProtectingSGD):
         commit: `step`, or `manual` for new gradients to take effect only at `commit()`.
         backend: `auto`, `native` or `torch`.
     """
+
+    _PICKLED = "_slots", "_held", "_space", "_pending"
 
     def __init__(
         self,
@@ -68,11 +70,7 @@ class OrthogonalSGD(ProtectingSGD):
     def commit(self) -> None:
         """Let every gradient seen so far take effect. With `commit="step"` they already have."""
         if self._pending is not self._space:
-            self._space._bases.copy_from(self._pending._bases)
-
-    def __getstate__(self) -> dict[str, Any]:
-        own = {name: getattr(self, name) for name in ("_slots", "_held", "_space", "_pending")}
-        return super().__getstate__() | own
+            copy_tensors(self._space._bases.tensors(), self._pending._bases.tensors())
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -109,13 +107,13 @@ class OrthogonalSGD(ProtectingSGD):
                 if source is None:
                     continue
                 if _identity(slot) == _identity(self._held[source]):
-                    space._bases.take_slot(index, previous, source)
+                    copy_tensors(space._bases.slot_tensors(index), previous.slot_tensors(source))
                 else:
                     columns = _columns(slot, among=self._held[source])
                     space._bases.take_columns(index, previous, source, columns)
         self._held[:] = slots
 
-    def _plan_step(self, members: dict[Tensor, Member]) -> None:
+    def _plan_step(self, members: dict[Tensor, Member]) -> plans.StepPlan:
         slots = self._current_slots(members)
         self._follow(list(map(_sizes, slots)))
         effective, learning = self._space._bases, self._pending._bases
@@ -125,22 +123,15 @@ class OrthogonalSGD(ProtectingSGD):
             for slot, shape in zip(slots, effective.shapes, strict=True)
         ]
         every_slot = protected + [[member] for member in plain.values()]
-        self._plan = plans.step_plan(self._space.backend, effective, learning, every_slot)
-
-    def _run_step(
-        self, groups: list[Settings], grad_scale: Tensor | None, found_inf: Tensor | None
-    ) -> bool:
-        return self._plan.step(groups, grad_scale, found_inf)
+        return plans.step_plan(self._space.backend, effective, learning, every_slot)
 
     def _learning_slots(self) -> list[int]:
         return [slot for slot, shape in enumerate(self._space._bases.shapes) if shape.capacity]
 
-    def _protections(self) -> list[Protection]:
+    def _protections(self) -> Protections:
         bases = {name: space._bases for name, space in self._spaces().items()}
-        return [
-            Protection(next(iter(self._held[slot])), self._saved_slot(slot, bases))
-            for slot in self._learning_slots()
-        ]
+        slots = self._learning_slots()
+        return {next(iter(self._held[slot])): self._saved_slot(slot, bases) for slot in slots}
 
     def _saved_slot(self, slot: int, bases: Mapping[str, Bases]) -> dict[str, Any]:
         tensors = {name: each.slot_tensors(slot) for name, each in bases.items()}
@@ -166,8 +157,7 @@ class OrthogonalSGD(ProtectingSGD):
     def _load_protections(self, saved: list[dict[str, Any]]) -> None:
         for slot, entry in zip(self._learning_slots(), saved, strict=True):
             for name, space in self._spaces().items():
-                for key, tensor in space._bases.slot_tensors(slot).items():
-                    tensor.copy_(entry[name][key])
+                copy_tensors(space._bases.slot_tensors(slot), entry[name])
 
 
 def _sizes(slot: list[Tensor]) -> _Sizes:

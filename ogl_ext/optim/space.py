@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from ogl_ext.errors import InputError
-from ogl_ext.kernels import plans
 from ogl_ext.kernels.backend import indexed_device, resolve_backend
-from ogl_ext.kernels.bases import MAX_RANK, Bases
+from ogl_ext.kernels.bases import MAX_RANK, Bases, copy_tensors
+from ogl_ext.kernels.plans import NativeSpacePlan
+from ogl_ext.kernels.twin import TwinSpacePlan
 from ogl_ext.optim.saved import check_counts, check_header, check_tensor
 
 FORMAT_VERSION = 1
@@ -76,21 +77,16 @@ class GradientSpace:
         return header | self._bases.tensors()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        self._check_saved(state_dict)
+        expected = {"rank": self.rank, "sizes": list(self.sizes)}
+        check_header(state_dict, "gradient space", FORMAT_VERSION, **expected)
         for name, tensor in self._bases.tensors().items():
-            tensor.copy_(state_dict[name])
+            check_tensor(state_dict.get(name), tensor, f"gradient space's {name!r}")
+        for shape, counts in zip(self._bases.shapes, state_dict["counts"].tolist(), strict=True):
+            check_counts(counts, shape)
+        copy_tensors(self._bases.tensors(), state_dict)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_plan": None}
-
-    def _check_saved(self, saved: Any) -> None:
-        check_header(
-            saved, "gradient space", FORMAT_VERSION, rank=self.rank, sizes=list(self.sizes)
-        )
-        for name, tensor in self._bases.tensors().items():
-            check_tensor(saved.get(name), tensor, f"gradient space's {name!r}")
-        for shape, counts in zip(self._bases.shapes, saved["counts"].tolist(), strict=True):
-            check_counts(counts, shape)
 
     def _allocate(self, sizes: Sequence[int], device: torch.device) -> None:
         if any(size < 0 for size in sizes):
@@ -105,7 +101,8 @@ class GradientSpace:
     def _planned(self) -> Any:
         if self._plan is None:
             self.backend = resolve_backend(self._requested_backend, self.device)
-            self._plan = plans.space_plan(self.backend, self._bases, self.device)
+            kind = TwinSpacePlan if self.backend == "torch" else NativeSpacePlan
+            self._plan = kind(self._bases, self.device)
         return self._plan
 
     def _index(self, slot: int) -> int:
