@@ -1,6 +1,5 @@
 """One image file to upright pixels."""
 
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import IO
@@ -11,6 +10,7 @@ from PIL import Image, UnidentifiedImageError
 
 from ogl_ext.data import tiff
 from ogl_ext.data.limits import MAX_IMAGE_FILE_BYTES, MAX_IMAGE_PIXELS, TOO_MANY_PIXELS
+from ogl_ext.data.pixels import Decoded
 from ogl_ext.data.transparency import ALPHA_IGNORED, ON_BLACK, flatten, treatment
 from ogl_ext.data.versions import FIRST, NEWEST
 from ogl_ext.data.wording import ONLY_2D
@@ -24,31 +24,12 @@ _NOT_2D_SUFFIXES = {
     ".wav",
 }
 _ORIENTATION_TAG = 0x0112
-# By EXIF orientation: whether to swap the axes, and then the step along rows and along columns.
-_UPRIGHT = {
-    2: (False, 1, -1),
-    3: (False, -1, -1),
-    4: (False, -1, 1),
-    5: (True, 1, 1),
-    6: (True, 1, -1),
-    7: (True, -1, -1),
-    8: (True, -1, 1),
-}
-_AS_STORED = False, 1, 1
 
 
 class UnreadableImageError(InputError):
     def __init__(self, path: Path, reason: str) -> None:
         super().__init__(f"{path}: {reason}. Replace the file or leave it out.")
         self.reason = reason
-
-
-@dataclass(frozen=True)
-class Decoded:
-    pixels: np.ndarray  # H×W×C; bytes, unless the file has more than 8 bits
-    size: tuple[int, int]  # upright height and width in the file, which `pixels` may be below
-    stored_in_colour: bool
-    remarks: tuple[str, ...] = ()  # what was decided, each to follow "3 images"
 
 
 def decode(path: Path, least_side: int, version: int = NEWEST) -> Decoded:
@@ -83,8 +64,7 @@ def _decode(file: IO[bytes], least_side: int, version: int) -> Decoded:
     header = file.read(32)
     file.seek(0)
     if version > FIRST and header[:4] in tiff.SIGNATURES and (found := tiff.read(file)):
-        array = found.pixels
-        return _upright(array, array.shape[:2], found.orientation, True, found.remarks)
+        return found
     with Image.open(file, formats=_formats(header, version)) as image:
         full_size = image.size
         if image.width * image.height > MAX_IMAGE_PIXELS:
@@ -100,7 +80,7 @@ def _decode(file: IO[bytes], least_side: int, version: int) -> Decoded:
         else:
             array, remarks = picture_pixels(image, version)
         in_colour = Image.getmodebase(image.mode) == "RGB"
-        return _upright(array, (height, width), _orientation(image), in_colour, remarks)
+        return Decoded(array, (height, width), in_colour, remarks).upright(_orientation(image))
 
 
 def _formats(header: bytes, version: int) -> tuple[str, ...]:
@@ -125,22 +105,9 @@ def _register_heif() -> None:
 def _orientation(image: Image.Image) -> int:
     try:
         orientation = image.getexif().get(_ORIENTATION_TAG, 1)
-        return orientation if orientation in _UPRIGHT else 1
+        return orientation if orientation in range(1, 9) else 1
     except Exception:  # damaged EXIF data does not spoil the picture
         return 1
-
-
-def _upright(
-    array: np.ndarray,
-    size: tuple[int, ...],
-    orientation: int,
-    in_colour: bool,
-    remarks: tuple[str, ...],
-) -> Decoded:
-    swap, down, across = _UPRIGHT.get(orientation, _AS_STORED)
-    height, width = size[::-1] if swap else size
-    turned = (array.swapaxes(0, 1) if swap else array)[::down, ::across]
-    return Decoded(np.ascontiguousarray(turned), (height, width), in_colour, remarks)
 
 
 def _wide_png(content: bytes) -> tuple[np.ndarray, tuple[str, ...]]:

@@ -127,13 +127,6 @@ def _check_counts(
     short = ", ".join(f"{classes[label]!r} has {counts[label]}" for label in small[:5])
     more = f", and so do {len(small) - 5:,} more classes" if len(small) > 5 else ""
     purposes = ", ".join(_PURPOSES[name] for name in ("train", *missing))
-    raise InputError(
-        " ".join(
-            [
-                f"{origin}: too few images to split: class {short}{more}.",
-                *notes,
-                f"Each class needs at least {len(missing) + 1} ({purposes}).",
-                "Add images, or remove the class.",
-            ]
-        )
-    )
+    problem = f"{origin}: too few images to split: class {short}{more}."
+    need = f"Each class needs at least {len(missing) + 1} ({purposes})."
+    raise InputError(" ".join([problem, *notes, need, "Add images, or remove the class."]))

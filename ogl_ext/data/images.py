@@ -1,19 +1,21 @@
 """Collections of images at their own sizes: held in an array, or decoded when asked for."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
 
 from ogl_ext.data import pixels, scale
-from ogl_ext.data.decoding import Decoded
 from ogl_ext.data.labels import Numbering
-from ogl_ext.data.pixels import BYTE_RANGE, WORD_RANGE, Range, shared_range
+from ogl_ext.data.pixels import BYTE_RANGE, WORD_RANGE, Decoded, Range, shared_range
+from ogl_ext.data.versions import FIRST, NEWEST
 from ogl_ext.data.wording import ONLY_2D
+from ogl_ext.data.workers import Progress
 from ogl_ext.errors import InputError
 
 Skipped = dict[str, str]  # "file" and "reason"
+Fetch = Callable[[int, int], Decoded]  # an image by its index, reduced down to a least side
 _CHUNK_VALUES = 2**22
 
 
@@ -44,6 +46,29 @@ class Part:
 
 
 @dataclass(frozen=True)
+class Request:
+    """How a reader is to read."""
+
+    progress: Progress | None = None
+    training_range: Range | None = None  # the scale of the training pixels, if already known
+    test_only: bool = False
+    version: int = NEWEST
+    class_level: int | None = None
+    training_numbering: Numbering | None = None
+
+    def __post_init__(self) -> None:
+        if self.version not in range(FIRST, NEWEST + 1):
+            raise InputError(f"--reader-version is {self.version!r}. Use {FIRST} to {NEWEST}.")
+        if self.class_level is not None and self.class_level < 1:
+            raise InputError(f"--class-level is {self.class_level}, but must be at least 1.")
+
+    def after(self, train: Part) -> "Request":
+        """For further splits, which take the scale and the numbering of the training images."""
+        numbering = train.numbering if self.version > FIRST else None
+        return replace(self, training_range=train.images.value_range, training_numbering=numbering)
+
+
+@dataclass(frozen=True)
 class Source:
     """What a reader found: parts under "train", "valid" and "test"."""
 
@@ -54,16 +79,15 @@ class Source:
 
 
 class ArrayImages:
-    def __init__(
-        self, array: np.ndarray, origin: str, training_range: Range | None, version: int
-    ) -> None:
+    def __init__(self, array: np.ndarray, origin: str, request: Request) -> None:
         stored_shape, array = array.shape, pixels.channels_last(array, origin)
         self.notes = _shape_notes(stored_shape, array.shape, origin)
         self.value_range: Range | None = None
         if array.dtype != np.uint8:
             pixels.extremes(array, origin)
             spreads = np.array([scale.spread(one, (one.min(), one.max())) for one in array])
-            self.value_range = shared_range(scale.choose(spreads, version), training_range)
+            own = scale.choose(spreads, request.version)
+            self.value_range = shared_range(own, request.training_range)
             self.notes += scale.clipping_notes(spreads, self.value_range, origin)
             converted = np.empty(array.shape, np.uint8)
             step = max(1, _CHUNK_VALUES // array[0].size)
@@ -96,6 +120,7 @@ def _shape_notes(stored: tuple[int, ...], read: tuple[int, ...], origin: str) ->
 class Survey:
     """What one look at an image found."""
 
+    sample: object  # what to call it
     key: int
     size: tuple[int, int]
     channels: int  # 1 if it looks gray
@@ -105,10 +130,10 @@ class Survey:
     remarks: tuple[str, ...]
 
 
-def survey(decoded: Decoded, origin: object) -> Survey:
+def survey(decoded: Decoded, sample: object) -> Survey:
     image, spread, nominal = decoded.pixels, None, None
     if image.dtype != np.uint8:
-        extremes = pixels.extremes(image, origin)
+        extremes = pixels.extremes(image, sample)
         spread = scale.spread(image, extremes)
         nominal = pixels.nominal_range(*extremes) if image.dtype.kind == "f" else WORD_RANGE
         # A wider copy of an 8-bit picture is the same picture.
@@ -118,21 +143,13 @@ def survey(decoded: Decoded, origin: object) -> Survey:
     channels = 1 if image.shape[2] == 3 and pixels.is_gray(image) else image.shape[2]
     stored = image.shape[2] if decoded.stored_in_colour else channels
     key = pixels.content_key(image)
-    return Survey(key, decoded.size, channels, stored, spread, nominal, decoded.remarks)
+    return Survey(sample, key, decoded.size, channels, stored, spread, nominal, decoded.remarks)
 
 
 class LazyImages:
-    """Images that `fetch(index, least_side)` decodes anew each time. `samples` names them."""
+    """Images that `fetch` decodes anew each time."""
 
-    def __init__(
-        self,
-        fetch: Callable[[int, int], Decoded],
-        surveys: Sequence[Survey],
-        samples: Sequence[object],
-        origin: str,
-        training_range: Range | None,
-        version: int,
-    ) -> None:
+    def __init__(self, fetch: Fetch, surveys: list[Survey], origin: str, request: Request) -> None:
         self._fetch = fetch
         self.keys = np.array([one.key for one in surveys], np.uint64)
         self.sizes = np.array([one.size for one in surveys])
@@ -140,16 +157,16 @@ class LazyImages:
         self.channels = max(
             max(one.channels for one in surveys), min(one.stored_channels for one in surveys)
         )
-        _check_channels(surveys, samples)
-        self.notes = _remark_notes(surveys, samples)
+        _check_channels(surveys)
+        self.notes = _remark_notes(surveys)
         self.value_range: Range | None = None
         if wide := [one.spread for one in surveys if one.spread]:
             spreads = np.array(wide)
-            own = scale.choose(spreads, version)
+            own = scale.choose(spreads, request.version)
             # Among 8-bit files a dark 16-bit one is just dark; alone, such files are 12-bit data.
             if len(wide) < len(surveys) and any(one.nominal == WORD_RANGE for one in surveys):
                 own = WORD_RANGE
-            self.value_range = shared_range(own, training_range)
+            self.value_range = shared_range(own, request.training_range)
             self.notes += scale.clipping_notes(spreads, self.value_range, origin)
 
     def read(self, index: int, least_side: int) -> np.ndarray:
@@ -165,8 +182,8 @@ class FileImages(LazyImages):
         return self._fetch(index, least_side).pixels
 
 
-def _check_channels(surveys: Sequence[Survey], samples: Sequence[object]) -> None:
-    examples = {one.channels: sample for one, sample in zip(surveys, samples, strict=True)}
+def _check_channels(surveys: Sequence[Survey]) -> None:
+    examples = {one.channels: one.sample for one in surveys}
     if len(examples) > 1 and examples.keys() != {1, 3}:
         fewest, most = min(examples), max(examples)
         raise InputError(
@@ -175,11 +192,11 @@ def _check_channels(surveys: Sequence[Survey], samples: Sequence[object]) -> Non
         )
 
 
-def _remark_notes(surveys: Sequence[Survey], samples: Sequence[object]) -> list[str]:
+def _remark_notes(surveys: Sequence[Survey]) -> list[str]:
     remarked: dict[str, list[object]] = {}
-    for one, sample in zip(surveys, samples, strict=True):
+    for one in surveys:
         for remark in one.remarks:
-            remarked.setdefault(remark, []).append(sample)
+            remarked.setdefault(remark, []).append(one.sample)
     return [
         f"Some images ({len(some):,}, such as {some[0]}) {remark}."
         for remark, some in remarked.items()

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ogl_ext.data.decoding import decode
-from ogl_ext.data.images import ArrayImages
+from ogl_ext.data.images import ArrayImages, Request
 from ogl_ext.data.limits import MIN_SIDE
 from ogl_ext.data.preprocessing import Preprocessing
 from ogl_ext.data.readers import npz
@@ -22,15 +22,15 @@ def read_inputs(paths: Sequence[str | Path], preprocessing: Preprocessing) -> It
     """Image files, the files under folders, and the images in .npz files, in order."""
     files = [file for path in paths for file in _expand(Path(path))]
 
-    def read_file(index: int) -> np.ndarray | InputError | None:
-        if files[index].suffix.lower() == ".npz":
+    def read_file(file: Path) -> np.ndarray | InputError | None:
+        if file.suffix.lower() == ".npz":
             return None
         try:
-            return _read_image(files[index], preprocessing)
+            return _read_image(file, preprocessing)
         except InputError as error:
             return error
 
-    for file, image in zip(files, for_each_image(read_file, len(files), "", None), strict=True):
+    for file, image in zip(files, for_each_image(read_file, files, "", None), strict=True):
         if image is not None:
             yield str(file), image
             continue
@@ -60,9 +60,9 @@ def _read_arrays(path: Path, preprocessing: Preprocessing) -> Iterator[Input]:
     keys = list(archive.image_keys().values())
     if not keys:
         raise InputError(f"{path}: has no array of images. Save it under the key images.")
+    request = Request(None, preprocessing.value_range, version=preprocessing.reader_version)
     for key in keys:
-        scale, version = preprocessing.value_range, preprocessing.reader_version
-        images = ArrayImages(archive.read(key), f"{path}[{key}]", scale, version)
+        images = ArrayImages(archive.read(key), f"{path}[{key}]", request)
         if images.sizes[0].min() < MIN_SIDE:  # one H×W×3 image reads as H images of W×3
             raise InputError(
                 f"{path}[{key}]: reads as {len(images.array):,} images with a side under "

@@ -1,6 +1,7 @@
 """From any numeric pixels to H×W×C bytes."""
 
 import hashlib
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,6 +16,32 @@ WORD_RANGE: Range = (0.0, 65535.0)
 _INTEGER_WHITES = (255.0, 1023.0, 4095.0, 16383.0, 65535.0)
 # Interpolation leaves floats slightly outside their range; that must not change the scale.
 _OVERSHOOT = 0.02
+# By EXIF orientation: whether to swap the axes, and then the step along rows and along columns.
+_UPRIGHT = {
+    1: (False, 1, 1),
+    2: (False, 1, -1),
+    3: (False, -1, -1),
+    4: (False, -1, 1),
+    5: (True, 1, 1),
+    6: (True, 1, -1),
+    7: (True, -1, -1),
+    8: (True, -1, 1),
+}
+
+
+@dataclass(frozen=True)
+class Decoded:
+    pixels: np.ndarray  # H×W×C; bytes, unless the file has more than 8 bits
+    size: tuple[int, int]  # height and width in the file, which `pixels` may be below
+    stored_in_colour: bool
+    remarks: tuple[str, ...] = ()  # what was decided, each to follow "3 images"
+
+    def upright(self, orientation: int) -> "Decoded":
+        """Turned as this EXIF orientation says. Any other value leaves it as stored."""
+        swap, down, across = _UPRIGHT.get(orientation, _UPRIGHT[1])
+        turned = (self.pixels.swapaxes(0, 1) if swap else self.pixels)[::down, ::across]
+        size = self.size[::-1] if swap else self.size
+        return replace(self, pixels=np.ascontiguousarray(turned), size=size)
 
 
 def extremes(pixels: np.ndarray, origin: object) -> Range:

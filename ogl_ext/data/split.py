@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -34,17 +35,13 @@ class Pool:
         target = self.preprocessing
         shape = (target.height, target.width, target.channels)
         held = np.empty((len(self.labels), *shape), np.uint8)
-        for images, start in zip(self._collections, self._starts, strict=False):
-            part = held[start : start + len(images.keys)]
+        for images, (start, stop) in zip(self._collections, pairwise(self._starts), strict=True):
             if isinstance(images, ArrayImages) and images.array.shape[1:] == shape:
-                part[:] = images.array
+                held[start:stop] = images.array
                 continue
-
-            def read(index: int, start: int = start) -> np.ndarray:
-                return self._read(start + index, None)
-
-            for index, image in enumerate(for_each_image(read, len(part), "Loading", progress)):
-                part[index] = image
+            loaded = for_each_image(self._read, range(start, stop), "Loading", progress)
+            for position, image in enumerate(loaded, start):
+                held[position] = image
         self._held[torch.device("cpu")] = torch.from_numpy(held)
         self._collections.clear()
 
@@ -62,7 +59,7 @@ class Pool:
             [self._read(at, boxes[row] if boxes else None) for row, at in enumerate(positions)]
         )
 
-    def _read(self, position: int, box: Box | None) -> np.ndarray:
+    def _read(self, position: int, box: Box | None = None) -> np.ndarray:
         part = int(np.searchsorted(self._starts, position, side="right")) - 1
         index = int(position - self._starts[part])
         image = self._collections[part].read(index, self.preprocessing.least_side)

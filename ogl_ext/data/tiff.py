@@ -1,7 +1,7 @@
 """Gray, RGB and multi-band TIFF files, with all their bits and bands."""
 
 import math
-from typing import IO, NamedTuple
+from typing import IO
 
 import numpy as np
 import tifffile
@@ -30,13 +30,7 @@ _BAND_AS_ALPHA = (
 _NO_DATA = "mark missing pixels as NaN. Those are given the image's lowest value"
 
 
-class Tiff(NamedTuple):
-    pixels: np.ndarray  # H×W×C, as stored
-    orientation: int  # as in EXIF
-    remarks: tuple[str, ...]
-
-
-def read(file: IO[bytes]) -> Tiff | None:
+def read(file: IO[bytes]) -> pixels.Decoded | None:
     """None for a palette, CMYK and the like. An `InputError` holds the bare reason."""
     with tifffile.TiffFile(file) as tiff:
         page = tiff.pages.first
@@ -62,7 +56,7 @@ def read(file: IO[bytes]) -> Tiff | None:
         premultiplied = page.extrasamples[-1] == EXTRASAMPLE.ASSOCALPHA
         image, remark = _with_alpha(image, full, premultiplied)
         remarks += [remark] if remark else []
-    return Tiff(image, int(orientation), tuple(remarks))
+    return pixels.Decoded(image, image.shape[:2], True, tuple(remarks)).upright(int(orientation))
 
 
 def _bands(tiff: tifffile.TiffFile) -> tuple[np.ndarray, list[str]]:

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -31,13 +31,13 @@ def in_order(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[
 
 
 def for_each_image(
-    work: Callable[[int], Result], count: int, label: str, progress: Progress | None
+    work: Callable[[Item], Result], items: Sequence[Item], label: str, progress: Progress | None
 ) -> Iterator[Result]:
-    """`work(0)` to `work(count - 1)`, in order, handed to the workers a few at a time."""
-    chunks = (range(start, min(start + 16, count)) for start in range(0, count, 16))
+    """As `in_order`, but handed to the workers a few at a time, and with progress."""
+    chunks = (items[start : start + 16] for start in range(0, len(items), 16))
     done = 0
-    for results in in_order(lambda chunk: [work(index) for index in chunk], chunks):
+    for results in in_order(lambda chunk: [work(item) for item in chunk], chunks):
         yield from results
         done += len(results)
         if progress:
-            progress(label, done, count)
+            progress(label, done, len(items))

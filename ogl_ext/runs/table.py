@@ -44,30 +44,30 @@ def read_table(path: str | Path, columns: Sequence[str]) -> Table:
     """Read the lower-case `columns`, found by their header in any order and letter case."""
     path = Path(path)
     text = read_text(path)
-    try:
-        for delimiter in DELIMITERS:
-            rows = split_rows(text, delimiter)
-            for _, cells in islice(rows, HEADER_SEARCH_ROWS):
-                header = [cell.casefold() for cell in cells]
-                if set(columns) <= set(header):
-                    return _read_body(path, header, rows, columns)
-    except csv.Error as error:
-        raise InputError(f"{path}: not a readable table ({error}). Save it as CSV.") from error
+    for delimiter in DELIMITERS:
+        rows = split_rows(path, text, delimiter)
+        for _, cells in islice(rows, HEADER_SEARCH_ROWS):
+            header = [cell.casefold() for cell in cells]
+            if set(columns) <= set(header):
+                return _read_body(path, header, rows, columns)
     raise InputError(
         f"{path}: no header row with the columns {', '.join(columns)}. Add one, separated by "
         "commas, semicolons or tabs."
     )
 
 
-def split_rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def split_rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     """Each row that is not empty: its line, and its stripped cells up to the last filled one."""
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    for row in reader:
-        cells = [cell.strip() for cell in row]
-        while cells and not cells[-1]:
-            cells.pop()
-        if cells:
-            yield reader.line_num, cells
+    try:
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells:
+                yield reader.line_num, cells
+    except csv.Error as error:
+        raise InputError(f"{path}: not a readable table ({error}). Save it as CSV.") from error
 
 
 def _read_body(

@@ -5,9 +5,8 @@ from pathlib import Path
 
 from torch.utils.data import Dataset
 
-from ogl_ext.data.images import Source
+from ogl_ext.data.images import Request, Source
 from ogl_ext.data.readers import cifar, folders, idx, named, npz, tables, torch_dataset
-from ogl_ext.data.readers.common import Request
 from ogl_ext.data.versions import FIRST
 from ogl_ext.errors import InputError
 

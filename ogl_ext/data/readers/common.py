@@ -2,17 +2,15 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
-from ogl_ext.data.images import ArrayImages, Part
+from ogl_ext.data.images import ArrayImages, Part, Request
 from ogl_ext.data.labels import Numbering, read_labels
-from ogl_ext.data.pixels import Range
-from ogl_ext.data.versions import FIRST, NEWEST
-from ogl_ext.data.workers import Progress
+from ogl_ext.data.versions import FIRST
 from ogl_ext.errors import InputError
 
 Place = TypeVar("Place")
@@ -23,27 +21,6 @@ SPLIT_WORDS = {
     **dict.fromkeys(("test", "testing", "t10k"), "test"),
 }
 _SYSTEM_NAMES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "__pycache__"}
-
-
-@dataclass(frozen=True)
-class Request:
-    progress: Progress | None = None
-    training_range: Range | None = None  # the scale of the training pixels, if already known
-    test_only: bool = False
-    version: int = NEWEST
-    class_level: int | None = None
-    training_numbering: Numbering | None = None
-
-    def __post_init__(self) -> None:
-        if self.version not in range(FIRST, NEWEST + 1):
-            raise InputError(f"--reader-version is {self.version!r}. Use {FIRST} to {NEWEST}.")
-        if self.class_level is not None and self.class_level < 1:
-            raise InputError(f"--class-level is {self.class_level}, but must be at least 1.")
-
-    def after(self, train: Part) -> "Request":
-        """For further splits, which take the scale and the numbering of the training images."""
-        numbering = train.numbering if self.version > FIRST else None
-        return replace(self, training_range=train.images.value_range, training_numbering=numbering)
 
 
 def split_in_name(name: str) -> str | None:
@@ -109,6 +86,6 @@ def array_part(
     names: Sequence[object] | None,
     request: Request,
 ) -> Part:
-    collection = ArrayImages(images, origin, request.training_range, request.version)
+    collection = ArrayImages(images, origin, request)
     found = read_labels(labels, names, len(images), origin, request.training_numbering)
     return Part(origin, collection, *found)

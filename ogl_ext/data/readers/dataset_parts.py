@@ -107,9 +107,8 @@ def _stored_classes(source: Any, names: list[str], indices: list[int]) -> list[s
             pass
         try:
             numbers = [int(holder.targets[index]) for index in indices]
-            if len(holder.targets) == len(source) and 0 <= min(numbers) <= max(numbers) < len(
-                names
-            ):
+            named = 0 <= min(numbers) <= max(numbers) < len(names)
+            if named and len(holder.targets) == len(source):
                 return [names[number] for number in numbers]
         except (AttributeError, TypeError, ValueError, LookupError, RuntimeError):
             pass

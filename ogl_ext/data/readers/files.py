@@ -5,9 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ogl_ext.data.decoding import UnreadableImageError, decode
-from ogl_ext.data.images import FileImages, LazyImages, Part, Skipped, Survey, survey
+from ogl_ext.data.images import FileImages, LazyImages, Part, Request, Skipped, Survey, survey
 from ogl_ext.data.labels import index_names
-from ogl_ext.data.readers.common import Request
 from ogl_ext.data.readers.masks import is_flat
 from ogl_ext.data.versions import FIRST
 from ogl_ext.data.workers import for_each_image
@@ -38,8 +37,8 @@ def check(
 ) -> list[Checked]:
     """Decode each file once. Those that fail are skipped, unless they are a whole class."""
 
-    def look(index: int) -> Checked | str:
-        path, label = files[index]
+    def look(file: tuple[Path, str]) -> Checked | str:
+        path, label = file
         try:
             decoded = decode(path, _SURVEY_SIDE, request.version)
         except UnreadableImageError as error:
@@ -47,9 +46,7 @@ def check(
         return Checked(path, label, survey(decoded, path), is_flat(decoded.pixels))
 
     readable, faults = [], {}
-    results = for_each_image(
-        look, len(files), f"Checking {origin.name or origin}", request.progress
-    )
+    results = for_each_image(look, files, f"Checking {origin.name or origin}", request.progress)
     for (path, label), result in zip(files, results, strict=True):
         if isinstance(result, Checked):
             readable.append(result)
@@ -67,13 +64,9 @@ def check(
 
 
 def part_of(files: Sequence[Checked], origin: Path, request: Request) -> Part:
-    paths, version = [one.path for one in files], request.version
+    paths, surveys = [one.path for one in files], [one.survey for one in files]
+    version = request.version
     images = (LazyImages if version == FIRST else FileImages)(
-        lambda index, side: decode(paths[index], side, version),
-        [one.survey for one in files],
-        paths,
-        str(origin),
-        request.training_range,
-        version,
+        lambda index, side: decode(paths[index], side, version), surveys, str(origin), request
     )
     return Part(str(origin), images, *index_names([one.label for one in files]), samples=paths)

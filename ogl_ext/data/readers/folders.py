@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ogl_ext.data.images import Part, Skipped, Source
+from ogl_ext.data.images import Part, Request, Skipped, Source
 from ogl_ext.data.labels import class_name
 from ogl_ext.data.readers import files, masks, tables
-from ogl_ext.data.readers.common import Request, read_parts, split_in_name, wanted_splits
+from ogl_ext.data.readers.common import read_parts, split_in_name, wanted_splits
 from ogl_ext.data.readers.layout import ADVICE, Layout, shared_level_notes
 from ogl_ext.data.readers.walk import Walk, files_along_every_link
 from ogl_ext.data.versions import FIRST

@@ -9,11 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ogl_ext.data.images import Part, Source
+from ogl_ext.data.images import Part, Request, Source
 from ogl_ext.data.limits import check_array_bytes
 from ogl_ext.data.readers.common import (
     SPLIT_WORDS,
-    Request,
     array_part,
     first_folder,
     read_parts,
@@ -43,10 +42,8 @@ def read(root: Path, request: Request) -> Source | None:
         return array_part(str(files["images"]), images, labels, None, request)
 
     parts = read_parts(_find_files(folder), read_pair, request)
-    first_labels = (
-        parts["train"].labels[: len(_FASHION_LABELS)].tolist() if "train" in parts else []
-    )
-    return Source(parts, flip=first_labels == _FASHION_LABELS)
+    labels = parts["train"].labels if "train" in parts else ()
+    return Source(parts, flip=np.array_equal(labels[: len(_FASHION_LABELS)], _FASHION_LABELS))
 
 
 def _find_files(folder: Path) -> dict[str, dict[str, Path]]:

@@ -5,9 +5,9 @@ import socket
 from dataclasses import replace
 from pathlib import Path
 
-from ogl_ext.data.images import Source
+from ogl_ext.data.images import Request, Source
 from ogl_ext.data.readers import cifar, idx
-from ogl_ext.data.readers.common import Request, array_part
+from ogl_ext.data.readers.common import array_part
 from ogl_ext.errors import InputError
 
 _IDX_FILES = "the four *-ubyte.gz files"

@@ -8,9 +8,9 @@ from typing import IO
 
 import numpy as np
 
-from ogl_ext.data.images import Part, Source
+from ogl_ext.data.images import Part, Request, Source
 from ogl_ext.data.limits import check_array_bytes
-from ogl_ext.data.readers.common import SPLIT_WORDS, Request, array_part, read_parts
+from ogl_ext.data.readers.common import SPLIT_WORDS, array_part, read_parts
 from ogl_ext.data.readers.plain_pickle import load_plain
 from ogl_ext.errors import InputError
 

@@ -10,13 +10,12 @@ import torch
 from PIL import Image
 from torch.utils.data import IterableDataset
 
-from ogl_ext.data.decoding import Decoded, picture_pixels
-from ogl_ext.data.images import LazyImages, Part, Source, Survey, survey
+from ogl_ext.data.decoding import picture_pixels
+from ogl_ext.data.images import LazyImages, Part, Request, Source, Survey, survey
 from ogl_ext.data.labels import one_per_image, read_labels
 from ogl_ext.data.limits import check_array_bytes
-from ogl_ext.data.pixels import BYTE_RANGE, UNIT_RANGE, channels_last
+from ogl_ext.data.pixels import BYTE_RANGE, UNIT_RANGE, Decoded, channels_last
 from ogl_ext.data.readers import normalisation
-from ogl_ext.data.readers.common import Request
 from ogl_ext.data.readers.dataset_parts import declared_names, path_to, true_names
 from ogl_ext.data.versions import FIRST
 from ogl_ext.errors import InputError
@@ -36,15 +35,8 @@ def read(dataset: Any, request: Request) -> Source:
         labels = one_per_image(labels, len(labels), origin)
         labels, names, notes = true_names(dataset, labels, origin)
         notes += items.notes(surveys)
-    samples = [f"{origin}[{index}]" for index in range(len(labels))]
-    images = LazyImages(
-        lambda index, _: items[index][0],
-        surveys,
-        samples,
-        origin,
-        request.training_range,
-        request.version,
-    )
+    samples = [one.sample for one in surveys]
+    images = LazyImages(lambda index, _: items[index][0], surveys, origin, request)
     usual = images.value_range in (None, UNIT_RANGE, BYTE_RANGE, (-1, 1))
     if request.version > FIRST and items.levels.lowest < 0 and not usual and not items.inferred:
         notes.append(

@@ -4,14 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ogl_ext.data.images import Part, Skipped, Source
+from ogl_ext.data.images import Part, Request, Skipped, Source
 from ogl_ext.data.readers import files
-from ogl_ext.data.readers.common import (
-    Request,
-    read_parts,
-    split_in_name,
-    visible_entries,
-)
+from ogl_ext.data.readers.common import read_parts, split_in_name, visible_entries
 from ogl_ext.data.readers.tables.index import PictureIndex
 from ogl_ext.data.readers.tables.listing import Listing, read_listing, split_of
 from ogl_ext.data.readers.tables.sheet import JSON_LINES, NoLabelsError
@@ -103,7 +98,7 @@ def _listings(paths: Sequence[Path], index: PictureIndex, skipped: list[Skipped]
     """Those of the tables that label images. The others go to `skipped`."""
 
     def split(path: Path) -> str | None:
-        folders = path.parts[len(index.root.parts) : -1]
+        folders = index.folders(path)
         return next(filter(None, map(split_in_name, reversed(folders))), None) or split_of(path)
 
     listings: list[Listing] = []

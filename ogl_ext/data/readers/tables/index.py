@@ -90,14 +90,14 @@ class PictureIndex:
                 choices[row] = some
         return True
 
-    def _folders(self, file: Path) -> tuple[str, ...]:
+    def folders(self, file: Path) -> tuple[str, ...]:
         return file.parts[len(self.root.parts) : -1]
 
     def _split_of(self, file: Path) -> str | None:
-        return next(filter(None, map(split_in_name, self._folders(file))), None)
+        return next(filter(None, map(split_in_name, self.folders(file))), None)
 
     def _among_masks(self, file: Path) -> bool:
-        return any(map(named_as_mask, self._folders(file)))
+        return any(map(named_as_mask, self.folders(file)))
 
 
 def _closest(files: list[Path], parts: list[str]) -> list[Path]:

@@ -1,6 +1,5 @@
 """A table's text as a header and rows, and the column that names the images."""
 
-import csv
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -55,8 +54,6 @@ def read_sheet(path: Path, index: PictureIndex) -> Sheet:
         )
     except InputError as error:
         raise NoLabelsError(str(error)) from error
-    except csv.Error as error:
-        raise NoLabelsError(f"{path}: not a readable table ({error}). Save it as CSV.") from error
     if not rows:
         raise NoLabelsError(f"{path}: the table has no rows. Add one for each image.")
     width = len(header) if header else max(len(cells) for _, cells in rows)
@@ -95,7 +92,7 @@ def _delimited(path: Path, text: str, index: PictureIndex) -> tuple[list[str], l
         return any(index.candidates(cell, path)[0] for cell in cells)
 
     def merit(delimiter: str) -> tuple[int, bool, int]:
-        first = list(islice(split_rows(text, delimiter), HEADER_SEARCH_ROWS))
+        first = list(islice(split_rows(path, text, delimiter), HEADER_SEARCH_ROWS))
         split = [cells for _, cells in first if len(cells) > 1]
         return sum(map(names_a_file, split)), any(map(_header_rank, split)), len(split)
 
@@ -103,7 +100,7 @@ def _delimited(path: Path, text: str, index: PictureIndex) -> tuple[list[str], l
     # Lists such as "cat/1.jpg 0".
     if not merit(delimiter)[0] and path.suffix.lower() == ".txt":
         delimiter = " "
-    rows = list(split_rows(text, delimiter))
+    rows = list(split_rows(path, text, delimiter))
     at = _header_row([cells for _, cells in rows[:HEADER_SEARCH_ROWS]], path, index)
     if at is None:
         return [], list(_body([row for row in rows if row[1][1:]] or rows, []))
