@@ -1,13 +1,16 @@
 """The folder that one run owns while it lasts."""
 
+import warnings
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from itertools import count
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, BinaryIO
+
+from filelock import lock_descriptor
 
 from ogl_ext.errors import InputError
 from ogl_ext.runs import checkpoints, files, metrics
-from ogl_ext.runs.lock import lock_folder
 
 _CONFIG = "config.json"
 _RUN_FILES = (
@@ -29,7 +32,26 @@ def unused_path(stem: Path) -> Path:
     return next(path for path in numbered if not path.exists())
 
 
-class RunFolder:
+def _lock(folder: Path) -> BinaryIO:
+    """Take the folder until the returned file is closed, or the process ends in any way."""
+    file = (folder / ".lock").open("ab")
+    try:
+        # Not `FileLock`, which may fall back on a marker file that outlives a killed run.
+        if not lock_descriptor(file.fileno(), blocking=False):
+            file.close()
+            raise InputError(
+                f"{folder}: another process is using this run folder. Wait for it to end, or "
+                "choose another --out."
+            )
+    except OSError as error:
+        # Some cluster file systems are mounted without locks; a run there is still worth having.
+        warnings.warn(
+            f"{folder} cannot be locked ({error.strerror}); start only one run in it.", stacklevel=2
+        )
+    return file
+
+
+class RunFolder(AbstractContextManager["RunFolder"]):
     """Holds the folder's lock from construction to `close`. Every write is atomic."""
 
     def __init__(self, path: str | Path, resume: bool = False) -> None:
@@ -43,7 +65,7 @@ class RunFolder:
                     "out --resume to start one."
                 )
             self.path.mkdir(parents=True, exist_ok=True)
-            self._lock = lock_folder(self.path)
+            self._lock = _lock(self.path)
         except OSError as error:
             raise InputError(
                 f"{self.path}: cannot be used as a run folder ({error.strerror}). "
@@ -59,9 +81,6 @@ class RunFolder:
         for folder in (self.path, self.path / checkpoints.FOLDER):
             for leftover in folder.glob(f".*{files.PARTIAL_SUFFIX}"):
                 leftover.unlink(missing_ok=True)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()

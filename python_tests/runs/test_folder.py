@@ -1,3 +1,4 @@
+import errno
 import json
 import math
 
@@ -22,6 +23,25 @@ def test_a_folder_has_one_holder_at_a_time(tmp_path):
         for resume in (False, True):
             with pytest.raises(InputError, match="another process"):
                 RunFolder(tmp_path, resume)
+
+
+def test_the_lock_is_the_one_that_the_first_release_takes(tmp_path):
+    fcntl = pytest.importorskip("fcntl")
+    with (tmp_path / ".lock").open("ab") as file:
+        with RunFolder(tmp_path), pytest.raises(BlockingIOError):
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        with pytest.raises(InputError, match="another process"):
+            RunFolder(tmp_path)
+
+
+def test_a_file_system_without_locks_gives_a_warning(tmp_path, monkeypatch):
+    def flock(*_):
+        raise OSError(errno.ENOSYS, "not implemented")
+
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", flock)
+    with pytest.warns(UserWarning, match="cannot be locked"):
+        RunFolder(tmp_path).close()
 
 
 def test_there_must_be_a_run_to_resume(tmp_path):
