@@ -49,6 +49,12 @@ class CellSpace(Space[Genotype]):
         """A cell of this space with the given edges."""
         return Graph(self.inputs, tuple(map(tuple, nodes)), self.outputs)
 
+    def full_graph(self) -> Graph:
+        """A supernet's cell, with every operation on every possible edge."""
+        return self.graph(
+            [[Edge(name, s) for s in range(t) for name in self.operations] for t in self.targets]
+        )
+
     def split(self, architecture: Genotype) -> Sequence[Graph]:
         return architecture
 

@@ -36,19 +36,16 @@ class ChoiceSpace(Space[Choices]):
         with torch.random.fork_rng(devices=[]):
             choices = choices_in(self._call(Task(10, 3, 32, 32), self.search_size))
         self.decisions = tuple(dict.fromkeys(choice.decision for choice in choices))
-        self._identities = {
-            (self.decisions.index(choice.decision), index)
-            for choice in choices
-            for index, option in enumerate(choice.options)
-            if isinstance(option, nn.Identity)
-        }
-        untrained = {
-            choice.decision: index
-            for choice in choices
-            for index, option in enumerate(choice.options)
-            if not any(weight.requires_grad for weight in option.parameters())
-        }
-        self._least_trainable = tuple(untrained.get(decision, 0) for decision in self.decisions)
+        self._identities: set[tuple[int, int]] = set()  # each a decision, and one of its options
+        untrained = [0] * len(self.decisions)
+        for choice in choices:
+            decision = self.decisions.index(choice.decision)
+            for index, option in enumerate(choice.options):
+                if isinstance(option, nn.Identity):
+                    self._identities.add((decision, index))
+                if not any(weight.requires_grad for weight in option.parameters()):
+                    untrained[decision] = index
+        self._least_trainable = tuple(untrained)
         if all(len(options) < 2 for _, options in self.decisions):
             raise self._error("the model has no Choice of two or more options. Add one.")
         for label, count in Counter(label for label, _ in self.decisions).items():

@@ -9,7 +9,7 @@ from ogl_ext.spaces.base import Cost, Size, Task, pick
 from ogl_ext.spaces.cell_space import CellSpace
 from ogl_ext.spaces.darts_network import DartsNetwork, darts_cost
 from ogl_ext.spaces.genotypes import KINDS, PRIMITIVES, read_genotype, write_genotype
-from ogl_ext.spaces.graph import Edge, Genotype, full_graph
+from ogl_ext.spaces.graph import Edge, Genotype
 from ogl_ext.spaces.network import Network
 from ogl_ext.spaces.operations import NONE, stem_halvings
 
@@ -43,7 +43,7 @@ class DartsSpace(CellSpace):
         return Size(cells=14, channels=48) if stem_halvings(task) >= 3 else self.network_size
 
     def supernet(self, task: Task, size: Size) -> Network:
-        graph = full_graph(self.inputs, self.nodes, self.operations)
+        graph = self.full_graph()
         return DartsNetwork((graph, graph), task, size, search=True)
 
     def network(

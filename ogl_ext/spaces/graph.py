@@ -53,16 +53,3 @@ Genotype = tuple[Graph, ...]
 def edge_index(inputs: int, target: int, source: int) -> int:
     """An edge's place among all possible ones, ordered by target and then by source."""
     return sum(range(inputs, target)) + source
-
-
-def full_graph(inputs: int, nodes: int, operations: tuple[str, ...]) -> Graph:
-    """The graph with every operation on every possible edge."""
-    targets = range(inputs, inputs + nodes)
-    return Graph(
-        inputs,
-        tuple(
-            tuple(Edge(name, source) for source in range(target) for name in operations)
-            for target in targets
-        ),
-        tuple(targets),
-    )

@@ -14,7 +14,7 @@ from ogl_ext.spaces.base import Cost, Size, Task
 from ogl_ext.spaces.cell_space import CellSpace
 from ogl_ext.spaces.cost import Shape, halved, measure, operation_cost, total
 from ogl_ext.spaces.genotypes import check_operation
-from ogl_ext.spaces.graph import Edge, Genotype, Graph, full_graph
+from ogl_ext.spaces.graph import Edge, Genotype, Graph
 from ogl_ext.spaces.graph_cell import GraphCell
 from ogl_ext.spaces.network import DropPath, Network, Outputs
 from ogl_ext.spaces.operations import (
@@ -123,8 +123,7 @@ class Nb201Space(CellSpace):
     search_size = network_size = Size(cells=5, channels=16)
 
     def supernet(self, task: Task, size: Size) -> Network:
-        graph = full_graph(self.inputs, self.nodes, self.operations)
-        return Nb201Network(graph, task, size, search=True)
+        return Nb201Network(self.full_graph(), task, size, search=True)
 
     def network(
         self, architecture: Genotype, task: Task, size: Size, auxiliary: bool = False

@@ -1,5 +1,7 @@
 """How much of an untrained network's size is fed with independent, stable inputs."""
 
+from contextlib import ExitStack
+
 import torch
 from torch import Tensor, nn
 
@@ -43,15 +45,11 @@ def capacity(network: nn.Module, images: Tensor) -> float:
             stability = amplification(maps, nudged) ** (-1 / 3)
             terms.append(independent_share(maps) * stability * madds**0.5)
 
-    for layer in network.modules():
-        # Batch norm needs these images' statistics, but dropout would drown the nudge.
-        layer.training = isinstance(layer, nn.modules.batchnorm._BatchNorm)
-    layers = [layer for layer in network.modules() if isinstance(layer, nn.Conv2d)]
-    hooks = [layer.register_forward_hook(measure) for layer in layers]
-    try:
-        with torch.no_grad():
-            network(torch.cat([images, images + _NUDGE * images.roll(1, 0)]))
-    finally:
-        for hook in hooks:
-            hook.remove()
+    with ExitStack() as hooks, torch.no_grad():
+        for layer in network.modules():
+            # Batch norm needs these images' statistics, but dropout would drown the nudge.
+            layer.training = isinstance(layer, nn.modules.batchnorm._BatchNorm)
+            if isinstance(layer, nn.Conv2d):
+                hooks.enter_context(layer.register_forward_hook(measure))
+        network(torch.cat([images, images + _NUDGE * images.roll(1, 0)]))
     return float(sum(terms))
