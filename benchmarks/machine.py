@@ -1,5 +1,7 @@
-"""Timing, and the measured limits of the machine."""
+"""Timing, memory, and the measured limits of the machine."""
 
+import argparse
+import resource
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -10,22 +12,40 @@ from ogl_ext.kernels import native
 from ogl_ext.kernels.bases import large_zeros
 
 
+def new_parser(doc: str) -> argparse.ArgumentParser:
+    """With the options that say where a benchmark runs."""
+    parser = argparse.ArgumentParser(description=doc.splitlines()[0])
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--threads", type=int, default=2)
+    return parser
+
+
+def now(device: str) -> float:
+    """The time once the device has finished its work."""
+    if device != "cpu":
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
 def seconds(call: Callable[[], object], device: str) -> float:
     """From the Python call until the device has finished."""
-    wait = torch.cpu.synchronize if device == "cpu" else torch.cuda.synchronize
-    wait()
-    start = time.perf_counter()
+    start = now(device)
     call()
-    wait()
-    return time.perf_counter() - start
+    return now(device) - start
 
 
-class Limits(NamedTuple):
+def peak_bytes(device: str) -> int:
+    if device != "cpu":
+        return torch.cuda.max_memory_allocated()
+    return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+class Roofline(NamedTuple):
     bytes_per_second: float
     flops_per_second: float
 
     @classmethod
-    def measure(cls, device: str) -> "Limits":
+    def measure(cls, device: str) -> "Roofline":
         """Read a buffer far larger than the caches, and multiply and add at the peak rate."""
 
         def best(call: Callable[[], object]) -> float:

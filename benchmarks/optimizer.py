@@ -6,7 +6,6 @@ All contenders start from the same full bases and take turns on the same fresh g
 is the best of the rounds for each set of active slots, averaged over those sets.
 """
 
-import argparse
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -16,7 +15,7 @@ from statistics import fmean
 from typing import Any
 
 import torch
-from machine import Limits, seconds
+from machine import Roofline, new_parser, seconds
 from torch import Tensor
 from torch_baselines import BatchedSpace, LoopSpace, TorchOptimizer
 from workloads import WORKLOADS, Workload, workload
@@ -27,17 +26,6 @@ from ogl_ext.kernels.bases import SlotShape
 SETTINGS: dict[str, Any] = {"lr": 0.025, "momentum": 0.9, "weight_decay": 3e-4}
 # Arithmetic operations per entry of a basis.
 FLOPS = {"project": 4, "update": 6, "project + update": 10, "step": 10}
-COLUMNS = (
-    "Workload",
-    "Rank",
-    "Operation",
-    "Loop",
-    "Batched",
-    "Fused",
-    "Floor",
-    "Speed-up",
-    "/ floor",
-)
 
 
 def full_basis(size: int, count: int, device: str) -> tuple[Tensor, Tensor]:
@@ -106,7 +94,7 @@ def check_agreement(contenders: list[Contender], load: Workload, device: str, st
 
 
 def measure(
-    load: Workload, rank: int, device: str, rounds: int, limits: Limits
+    load: Workload, rank: int, device: str, rounds: int, roofline: Roofline
 ) -> Iterator[dict[str, Any]]:
     shapes = [SlotShape.of(size, rank) for size in load.sizes]
     start = [full_basis(shape.size, shape.capacity, device) for shape in shapes]
@@ -127,28 +115,26 @@ def measure(
         if operation == "step":  # also gradients, weights and momenta
             read += 3 * (weights + sum(shape.numel() for shape in load.plain))
         best = {name: fmean(map(min, each.values())) for name, each in times.items()}
-        yield {"operation": operation, "floor": limits.floor(read, flops * entries)} | best
+        yield {"operation": operation, "floor": roofline.floor(read, flops * entries)} | best
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--device", default="cpu")
+    parser = new_parser(__doc__)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
     parser.add_argument("--ranks", nargs="+", type=int, default=[4, 16, 64])
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--json", type=Path, help="also write the rows to this file")
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
     torch.manual_seed(0)
-    limits, rows = Limits.measure(arguments.device), []
-    print(f"{arguments.device}, {arguments.threads} threads: {limits}. Times are in ms.\n")
-    print(f"| {' | '.join(COLUMNS)} |")
-    print("|---" * len(COLUMNS) + "|")
+    roofline, rows = Roofline.measure(arguments.device), []
+    print(f"{arguments.device}, {arguments.threads} threads: {roofline}. Times are in ms.\n")
+    print("| Workload | Rank | Operation | Loop | Batched | Fused | Floor | Speed-up | / floor |")
+    print("|---" * 9 + "|")
     for name in arguments.workloads:
         load = workload(name)
         for rank in arguments.ranks:
-            for row in measure(load, rank, arguments.device, arguments.rounds, limits):
+            for row in measure(load, rank, arguments.device, arguments.rounds, roofline):
                 speed_up = min(row["loop"], row["batched"]) / row["fused"]
                 rows.append({"workload": name, "rank": rank, "speed_up": speed_up} | row)
                 times = [f"{row[key] * 1e3:.2f}" for key in ("loop", "batched", "fused", "floor")]

@@ -3,22 +3,14 @@
 python benchmarks/optimizer_share.py [--device cuda] [--backend torch]
 """
 
-import argparse
-import time
-
 import torch
+from machine import new_parser, now
 from torch.nn import functional
 
 from ogl_ext.methods import METHODS, MethodSetup
 from ogl_ext.spaces import Size, Task, get_space
 
 WARM_UP = 5
-
-
-def now(device: str) -> float:
-    if device != "cpu":
-        torch.cuda.synchronize()
-    return time.perf_counter()
 
 
 def measure(name: str, rank: int, backend: str, device: str, steps: int) -> tuple[float, float]:
@@ -53,13 +45,11 @@ def measure(name: str, rank: int, backend: str, device: str, steps: int) -> tupl
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--device", default="cpu")
+    parser = new_parser(__doc__)
     parser.add_argument("--backend", default="native", choices=["native", "torch"])
     parser.add_argument("--methods", nargs="+", default=["none", "ogl", "ogl-filter"])
     parser.add_argument("--rank", type=int, default=4)
     parser.add_argument("--steps", type=int, default=20)
-    parser.add_argument("--threads", type=int, default=2)
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
     print("| Method | Optimizer, ms | Training step, ms | Share |\n|---|---|---|---|")

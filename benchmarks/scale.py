@@ -3,12 +3,10 @@
 python benchmarks/scale.py [--device cuda]
 """
 
-import argparse
 import multiprocessing
-import resource
 
 import torch
-from machine import seconds
+from machine import new_parser, peak_bytes, seconds
 
 from ogl_ext import OrthogonalSGD
 
@@ -25,12 +23,6 @@ CASES = {
     "One slot of 2.5 million": [2_500_000],
     "One slot of 25 million": [25_000_000],
 }
-
-
-def peak_bytes(device: str) -> int:
-    if device != "cpu":
-        return torch.cuda.max_memory_allocated()
-    return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def report(name: str, rank: int, device: str, threads: int) -> None:
@@ -56,10 +48,8 @@ def report(name: str, rank: int, device: str, threads: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--device", default="cpu")
+    parser = new_parser(__doc__)
     parser.add_argument("--rank", type=int, default=16)
-    parser.add_argument("--threads", type=int, default=2)
     arguments = parser.parse_args()
     torch.optim.SGD([torch.zeros(1)])  # its lazy imports then happen once, before the forks
     print("| Case | Slots | Weights | Bases, MB | Other, MB | Step, ms | ns per weight |")

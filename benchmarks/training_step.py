@@ -9,7 +9,6 @@ The stock variants get a ready batch and use `torch.optim.SGD`, with no clipping
 
 import argparse
 import multiprocessing
-import resource
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -18,7 +17,7 @@ from statistics import mean
 from typing import NamedTuple
 
 import torch
-from machine import seconds
+from machine import peak_bytes, seconds
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.profiler import profile, record_function
@@ -126,10 +125,6 @@ def time_step(workload: Workload, variant: str, path: Architecture) -> float:
     return seconds(lambda: step(path), "cpu")
 
 
-def peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-
-
 def breakdown(workload: Workload) -> dict[str, float]:
     """Mean seconds a step in each part of our step."""
     step = step_function(workload, "ogl_ext")
@@ -195,7 +190,8 @@ def compare(name: str, workload: Workload, threads: int) -> None:
     print(f"\n{name}: {workload.size}, batch {workload.batch}, mean of {workload.steps} steps\n")
     print("| Variant | Step, ms | Time against ours | Peak memory, MB |\n|---|---|---|---|")
     for variant, worker in workers.items():
-        ratio, memory = means[variant] / means["ogl_ext"], worker.submit(peak_megabytes).result()
+        ratio = means[variant] / means["ogl_ext"]
+        memory = worker.submit(peak_bytes, "cpu").result() / 2**20
         print(f"| {variant} | {means[variant] * 1e3:.0f} | {ratio:.2f} | {memory:.0f} |")
 
     parts = workers["ogl_ext"].submit(breakdown, workload).result()
