@@ -6,6 +6,7 @@ import json
 import struct
 
 import numpy as np
+import pytest
 import torch
 from hypothesis import HealthCheck, settings
 from PIL import Image
@@ -13,13 +14,7 @@ from PIL import Image
 from ogl_ext.data import Preprocessing, evaluation_batches, load_data, read_inputs
 from ogl_ext.errors import InputError
 
-seeded = settings(
-    derandomize=True,
-    database=None,
-    deadline=None,
-    max_examples=60,
-    suppress_health_check=list(HealthCheck),
-)
+seeded = settings(max_examples=60, suppress_health_check=list(HealthCheck))
 
 
 def pictures(count=18, height=8, width=10, channels=3, classes=3, seed=0):
@@ -91,6 +86,11 @@ def assert_predict_sees_the_same(data, *paths):
     preprocessing = Preprocessing.from_json(json.loads(json.dumps(data.preprocessing.to_json())))
     inputs = sorted(image.tobytes() for _, image in read_inputs(paths, preprocessing))
     assert inputs == sorted(image.tobytes() for image in pixels_of(everything(data)))
+
+
+def assert_refused(cause, *sources, **options):
+    with pytest.raises(InputError, match=cause):
+        load_data(*sources, **options)
 
 
 def assert_usable_or_refused(source):

@@ -9,10 +9,10 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
 from ogl_ext.data import load_data
-from ogl_ext.errors import InputError
 from python_tests.data.samples import (
     assert_holds,
     assert_predict_sees_the_same,
+    assert_refused,
     everything,
     pictures,
     remarks,
@@ -68,8 +68,7 @@ def test_a_bad_label_names_its_sample(tmp_path):
         (named(IMAGES, np.r_[LABELS[:-1], 9]), "label 17 is 9"),
         (pairs, r"list\[11\]: its label is None"),
     ]:
-        with pytest.raises(InputError, match=sample):
-            load_data(source)
+        assert_refused(sample, source)
 
 
 def test_joined_datasets_are_merged_by_name(folder, tmp_path):
@@ -79,8 +78,7 @@ def test_joined_datasets_are_merged_by_name(folder, tmp_path):
     assert data.classes == NAMES
     assert_holds(everything(data), np.r_[IMAGES, OTHERS], np.r_[LABELS, LABELS % 2 + 1])
     unnamed = TensorDataset(torch.tensor(pictures(seed=2)[0]), torch.tensor(LABELS))
-    with pytest.raises(InputError, match="label 0 is each of the classes 'ant', 'bee'"):
-        load_data(joined + unnamed)
+    assert_refused("label 0 is each of the classes 'ant', 'bee'", joined + unnamed)
 
 
 class Reversed(ImageFolder):
@@ -130,8 +128,7 @@ def test_normalisation_that_cannot_be_undone_is_refused(folder):
     dim = by_hand(torch.tensor(IMAGES // 2).permute(0, 3, 1, 2) / 255)
     each = transforms.Compose([transforms.ToTensor(), lambda x: (x - x.mean()) / x.std()])
     for dataset in (TensorDataset(dim, torch.tensor(LABELS)), ImageFolder(folder, each)):
-        with pytest.raises(InputError, match="already normalised"):
-            load_data(dataset)
+        assert_refused("already normalised", dataset)
 
 
 def test_signed_measurements_are_kept_with_a_note():

@@ -6,11 +6,11 @@ import pytest
 from PIL import Image, ImageOps
 
 from ogl_ext.data import decoding, load_data, read_inputs
-from ogl_ext.errors import InputError
 from python_tests.data.samples import (
     assert_alike,
     assert_holds,
     assert_predict_sees_the_same,
+    assert_refused,
     everything,
     pictures,
     pixels_of,
@@ -231,5 +231,4 @@ def test_bad_layouts_are_refused_with_the_cause(tmp_path, files, cause):
         (tmp_path / name).write_bytes(float_tiff(np.nan) if "nan" in name else b"x")
         if name.endswith("png"):
             Image.new("L", (8, 8), index).save(tmp_path / name)
-    with pytest.raises(InputError, match=cause):
-        load_data(tmp_path)
+    assert_refused(cause, tmp_path)

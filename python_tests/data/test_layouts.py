@@ -8,8 +8,14 @@ from PIL import Image
 
 from ogl_ext import run_adapt, run_retrain
 from ogl_ext.data import load_data, read_inputs
-from ogl_ext.errors import InputError
-from python_tests.data.samples import assert_holds, everything, pictures, remarks, write_folders
+from python_tests.data.samples import (
+    assert_holds,
+    assert_refused,
+    everything,
+    pictures,
+    remarks,
+    write_folders,
+)
 
 IMAGES, LABELS = pictures(18, 16, 16)
 NAMES = ("ant", "bee", "cow")
@@ -84,15 +90,10 @@ def test_folds_are_not_classes(tmp_path, folds):
 
 
 def test_folds_with_splits_or_without_classes_are_refused(tmp_path):
-    with pytest.raises(InputError, match="Give one fold"):
-        load_data(
-            write_groups(
-                write_groups(tmp_path / "a", ("fold1/train", "fold1/val")),
-                ("fold2/val", "fold2/train"),
-            )
-        )
-    with pytest.raises(InputError, match=r"named as folds.*--class-level 1"):
-        load_data(write_folders(tmp_path / "b", IMAGES, LABELS, ("fold0", "fold1", "fold2")))
+    write_groups(tmp_path / "a", ("fold1/train", "fold1/val"))
+    assert_refused("Give one fold", write_groups(tmp_path / "a", ("fold2/val", "fold2/train")))
+    write_folders(tmp_path / "b", IMAGES, LABELS, ("fold0", "fold1", "fold2"))
+    assert_refused(r"named as folds.*--class-level 1", tmp_path / "b")
 
 
 @pytest.mark.parametrize(("above", "level"), [("", 2), ("unpacked", 3), ("train", 2)])
@@ -109,8 +110,7 @@ def test_sites_stay_classes_with_a_note_that_gives_the_level(tmp_path, above, le
 def test_a_class_level_that_cannot_hold_is_refused(tmp_path):
     write_groups(tmp_path, ("north", "south"))
     for source, level in ((tmp_path, 3), (tmp_path, 0), ("digits", 1)):
-        with pytest.raises(InputError, match="--class-level"):
-            load_data(source, class_level=level)
+        assert_refused("--class-level", source, class_level=level)
 
 
 def test_runs_keep_their_class_level(tmp_path):
@@ -159,8 +159,8 @@ def test_masks_saved_as_jpeg_are_left_out(tmp_path):
 
 
 def test_images_and_masks_alone_are_refused(tmp_path):
-    with pytest.raises(InputError, match="segmentation masks, but no classes"):
-        load_data(write_pairs(tmp_path, "images/{i}.png", "masks/{i}.png"))
+    write_pairs(tmp_path, "images/{i}.png", "masks/{i}.png")
+    assert_refused("segmentation masks, but no classes", tmp_path)
 
 
 def test_photographs_of_masks_and_line_drawings_are_kept(tmp_path):

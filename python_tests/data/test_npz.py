@@ -10,6 +10,7 @@ from ogl_ext.errors import InputError
 from python_tests.data.samples import (
     assert_alike,
     assert_holds,
+    assert_refused,
     everything,
     pictures,
     pixels_of,
@@ -180,8 +181,7 @@ def test_an_oversized_array_is_refused_from_its_header(tmp_path):
     path = write_npz(tmp_path, labels=LABELS)
     with zipfile.ZipFile(path, "a") as archive:
         archive.writestr("images.npy", header.getvalue())
-    with pytest.raises(InputError, match="limit for one array is 8 GiB"):
-        load_data(path)
+    assert_refused("limit for one array is 8 GiB", path)
 
 
 def test_pickled_objects_are_never_run(tmp_path):
@@ -192,8 +192,7 @@ def test_pickled_objects_are_never_run(tmp_path):
             return witness.touch, ()
 
     path = write_npz(tmp_path, images=IMAGES, labels=np.array([Trap()] * 18))
-    with pytest.raises(InputError, match="more than plain data"):
-        load_data(path)
+    assert_refused("more than plain data", path)
     assert not witness.exists()
     pickle.loads(pickle.dumps(Trap()))  # noqa: S301 (shows that the trap works)
     assert witness.exists()

@@ -11,9 +11,9 @@ from torch.utils.data import IterableDataset, Subset, TensorDataset
 from ogl_ext.data import load_data
 from ogl_ext.data.readers import named
 from ogl_ext.data.readers.plain_pickle import load_plain
-from ogl_ext.errors import InputError
 from python_tests.data.samples import (
     assert_holds,
+    assert_refused,
     everything,
     pictures,
     write_idx,
@@ -43,8 +43,7 @@ def test_idx_with_other_names_and_types(tmp_path):
     write_idx(tmp_path / "emnist-digits-train-labels.idx1-ubyte", GRAY[1].astype(">i4"))
     assert_holds(everything(load_data(tmp_path)), *GRAY)
     write_idx_pair(tmp_path, "emnist-letters-train", *GRAY)
-    with pytest.raises(InputError, match="more than one IDX data set"):
-        load_data(tmp_path)
+    assert_refused("more than one IDX data set", tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -60,8 +59,7 @@ def test_bad_idx_files_are_refused(tmp_path, change, cause):
     write_mnist(tmp_path)
     path = tmp_path / "train-images-idx3-ubyte"
     path.write_bytes(change(path.read_bytes())) if change else path.unlink()
-    with pytest.raises(InputError, match=cause):
-        load_data(tmp_path)
+    assert_refused(cause, tmp_path)
 
 
 def planes(images):
@@ -116,15 +114,13 @@ def test_cifar_binary_folders(tmp_path, files, coarse):
     assert_holds(data.test, *CIFAR_TEST)
     assert data.classes == ("ship", "cat", "frog")
     (tmp_path / files[0]).write_bytes(bytes(5000))
-    with pytest.raises(InputError, match="not a whole CIFAR batch"):
-        load_data(tmp_path)
+    assert_refused("not a whole CIFAR batch", tmp_path)
 
 
 def test_a_cifar_batch_cannot_run_code(tmp_path):
     witness = tmp_path / "ran"
     (tmp_path / "data_batch_1").write_bytes(b"cos\nmkdir\n(V" + bytes(witness) + b"\ntR.")
-    with pytest.raises(InputError, match=r"refers to os\.mkdir"):
-        load_data(tmp_path)
+    assert_refused(r"refers to os\.mkdir", tmp_path)
     assert not witness.exists()
 
 
@@ -153,8 +149,7 @@ def test_a_failed_download_says_how_to_supply_the_files(tmp_path, downloads, nam
         raise urllib.error.URLError("no route")
 
     downloads(fail)
-    with pytest.raises(InputError, match=f"download failed.*no route.*{tmp_path}.*--data PATH"):
-        load_data(name)
+    assert_refused(f"download failed.*no route.*{tmp_path}.*--data PATH", name)
     assert socket.getdefaulttimeout() is None
 
 
@@ -209,5 +204,4 @@ def test_a_datasets_class_names_survive_a_subset(monkeypatch):
     ],
 )
 def test_what_is_not_data_is_refused(source, cause):
-    with pytest.raises(InputError, match=cause):
-        load_data(source)
+    assert_refused(cause, source)

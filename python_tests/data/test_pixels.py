@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 from ogl_ext.data import decoding, load_data
-from ogl_ext.errors import InputError
 from python_tests.data.samples import (
     assert_holds,
     assert_predict_sees_the_same,
+    assert_refused,
     everything,
     pictures,
     pixels_of,
@@ -107,8 +107,7 @@ def test_what_a_tiff_leaves_open_is_noted(tmp_path):
 def test_files_with_other_bands_are_named(tmp_path):
     write_files(tmp_path, BANDS, planes())
     tiff()(tmp_path / "0/odd", RGB[0])
-    with pytest.raises(InputError, match=r"has 6 channels, but .*odd\.tif has 3"):
-        load_data(tmp_path)
+    assert_refused(r"has 6 channels, but .*odd\.tif has 3", tmp_path)
 
 
 def heic(picture, stem):
@@ -127,8 +126,7 @@ def test_heic_without_its_extra_names_the_extra(tmp_path, monkeypatch):
     write_folders(tmp_path, RGB[:3], LABELS[:3], save=heic)
     decoding._register_heif.cache_clear()
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
-    with pytest.raises(InputError, match=r"ogl_ext\[heic\]"):
-        load_data(tmp_path)
+    assert_refused(r"ogl_ext\[heic\]", tmp_path)
 
 
 @seeded
@@ -205,8 +203,7 @@ def test_dark_shapes_stay_on_white_and_an_unset_alpha_is_ignored(tmp_path):
 def test_signals_and_volumes_are_told_that_only_2d_images_work(tmp_path, shape):
     images = np.random.default_rng(0).random((18, *shape))
     for source in (write_npz(tmp_path, x=images, y=LABELS), list(zip(images, LABELS, strict=True))):
-        with pytest.raises(InputError, match="Only 2-D images"):
-            load_data(source)
+        assert_refused("Only 2-D images", source)
 
 
 @pytest.mark.parametrize("name", ["a.wav", "a.nii.gz", "a.dcm"])
@@ -214,5 +211,4 @@ def test_folders_of_recordings_are_told_the_same(tmp_path, name):
     for folder in ("ill", "well"):
         (tmp_path / folder).mkdir()
         (tmp_path / folder / name).write_bytes(b"RIFF")
-    with pytest.raises(InputError, match="Only 2-D images"):
-        load_data(tmp_path)
+    assert_refused("Only 2-D images", tmp_path)

@@ -11,6 +11,7 @@ from ogl_ext.data import load_data
 from ogl_ext.errors import InputError
 from python_tests.data.samples import (
     assert_holds,
+    assert_refused,
     everything,
     pictures,
     remarks,
@@ -231,19 +232,16 @@ def test_bad_tables_are_refused_with_the_cause(tmp_path, header, row, cause):
     write_images(tmp_path / "images")
     table = write_table(tmp_path / "labels.csv", header, row)
     for source in (tmp_path, table):
-        with pytest.raises(InputError, match=cause):
-            load_data(source)
+        assert_refused(cause, source)
 
 
 def test_two_tables_or_two_files_that_could_be_meant_are_refused(tmp_path):
     write_images(tmp_path / "images")
     table = write_table(tmp_path / "labels.csv", "id,label", "{i},{n}")
     write_table(tmp_path / "labels_old.csv", "id,label", "{i},{a}")
-    with pytest.raises(InputError, match=r"labels\.csv and .*labels_old\.csv"):
-        load_data(tmp_path)
+    assert_refused(r"labels\.csv and .*labels_old\.csv", tmp_path)
     write_images(tmp_path / "small", OTHERS)
-    with pytest.raises(InputError, match=r"could mean .*images/0\.png or .*small/0\.png"):
-        load_data(table)
+    assert_refused(r"could mean .*images/0\.png or .*small/0\.png", table)
 
 
 CELLS = ["0", "1.png", "2", "id", "label", "split", "train", "a", "", '"', "#", "../x", "{}", "\\"]

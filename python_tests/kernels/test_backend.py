@@ -8,6 +8,7 @@ import torch
 from ogl_ext import GradientSpace, OrthogonalSGD
 from ogl_ext.errors import InputError
 from ogl_ext.kernels import backend, backend_info, loader, plans
+from python_tests.torch_helpers import assert_identical, torch_threads
 
 
 @pytest.fixture
@@ -27,22 +28,13 @@ def refuse_to_launch(monkeypatch):
     monkeypatch.setattr(plans.NativeStepPlan, "step", step)
 
 
-def compute_wrongly(monkeypatch):
+def change_the_rate(factor):
     real = plans.NativeStepPlan.step
-    monkeypatch.setattr(
-        plans.NativeStepPlan,
-        "step",
-        lambda plan, groups, *rest: real(plan, [g._replace(lr=1.01 * g.lr) for g in groups], *rest),
-    )
 
+    def step(plan, groups, *rest):
+        return real(plan, [group._replace(lr=factor * group.lr) for group in groups], *rest)
 
-def compute_nan(monkeypatch):
-    real = plans.NativeStepPlan.step
-    monkeypatch.setattr(
-        plans.NativeStepPlan,
-        "step",
-        lambda plan, groups, *rest: real(plan, [g._replace(lr=torch.nan) for g in groups], *rest),
-    )
+    return lambda monkeypatch: monkeypatch.setattr(plans.NativeStepPlan, "step", step)
 
 
 def change_the_sources(monkeypatch):
@@ -57,8 +49,8 @@ def lose_the_binary(monkeypatch):
     ("damage", "cause"),
     [
         (refuse_to_launch, "self-test.*no kernel image"),
-        (compute_wrongly, "self-test.*results are wrong"),
-        (compute_nan, "self-test.*results are wrong"),
+        (change_the_rate(1.01), "self-test.*results are wrong"),
+        (change_the_rate(torch.nan), "self-test.*results are wrong"),
         (change_the_sources, "built from other sources"),
         (lose_the_binary, "could not be loaded"),
     ],
@@ -98,10 +90,9 @@ def test_the_binary_links_neither_torch_nor_cuda():
 
 
 def test_results_do_not_depend_on_the_number_of_threads():
-    results, threads = [], torch.get_num_threads()
-    try:
-        for count in (1, 3):
-            torch.set_num_threads(count)
+    results = []
+    for count in (1, 3):
+        with torch_threads(count):
             torch.manual_seed(0)
             weights = [torch.nn.Parameter(torch.randn(size)) for size in (9000, 70_000, 5000, 33)]
             optimizer = OrthogonalSGD(weights, backend="native")
@@ -110,6 +101,4 @@ def test_results_do_not_depend_on_the_number_of_threads():
                     weight.grad = torch.randn_like(weight)
                 optimizer.step()
             results.append(weights)
-    finally:
-        torch.set_num_threads(threads)
-    torch.testing.assert_close(*results, rtol=0, atol=0)
+    assert_identical(*results)

@@ -11,6 +11,7 @@ from torch import nn
 from ogl_ext.kernels import instruction_set
 from ogl_ext.layers import Chain
 from python_tests.layers.samples import ISAS, SEEDED, is_native
+from python_tests.torch_helpers import torch_threads
 
 
 def norm_alone(channels):
@@ -73,13 +74,8 @@ def test_any_offset_and_outlier(shape, offset, outlier, place, isa, threads):
     torch.manual_seed(0)
     x = torch.randn(shape) + offset
     x.flatten(2)[:, :, int(place * (shape[2] * shape[3] - 1))] += outlier
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    try:
-        with instruction_set(isa):
-            assert_as_exact_as_torch(x)
-    finally:
-        torch.set_num_threads(before)
+    with torch_threads(threads), instruction_set(isa):
+        assert_as_exact_as_torch(x)
 
 
 def test_a_constant_channel_has_no_variance():

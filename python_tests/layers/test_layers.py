@@ -21,6 +21,7 @@ from python_tests.layers.samples import (
     separable,
     units,
 )
+from python_tests.torch_helpers import torch_threads
 
 
 @settings(SEEDED, max_examples=300)
@@ -32,13 +33,8 @@ def test_any_unit_matches_float64(data, channels, isa, threads, training, channe
     module = Chain(*layers).train(training)
     if channels_last:
         module.to(memory_format=torch.channels_last)
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    try:
-        with instruction_set(isa):
-            compare(module, 2 * torch.randn(5, channels, height, width))
-    finally:
-        torch.set_num_threads(before)
+    with torch_threads(threads), instruction_set(isa):
+        compare(module, 2 * torch.randn(5, channels, height, width))
 
 
 @SEEDED

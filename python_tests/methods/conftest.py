@@ -5,6 +5,7 @@ from ogl_ext.methods import METHODS, MethodSetup
 from ogl_ext.samplers import SAMPLERS, FixedSampler
 from ogl_ext.spaces import Size, Task, get_space
 from ogl_ext.training import Feed, Recipe, Trainer, seeded
+from python_tests.torch_helpers import random_batch
 
 CPU = torch.device("cpu")
 
@@ -22,8 +23,8 @@ class Rig:
         self.spoilt = set()
 
     def batch(self, index):
-        images = torch.randn(8, 1, 8, 8, generator=torch.Generator().manual_seed(index))
-        return images * (torch.nan if index in self.spoilt else 1), torch.arange(8) % 3
+        images, labels = random_batch(index)
+        return images * (torch.nan if index in self.spoilt else 1), labels
 
     def valid(self, index):
         return self.batch(1000 + index)

@@ -9,6 +9,7 @@ from torch import nn
 
 from ogl_ext import FilteredSGD, OrthogonalSGD
 
+SETTINGS = {"lr": 0.1, "momentum": 0.9, "weight_decay": 0.01}
 # A short `refresh` lets the filters take effect within a few steps.
 KINDS = {"orthogonal": (OrthogonalSGD, {}), "filtered": (FilteredSGD, {"refresh": 2})}
 
@@ -49,7 +50,3 @@ def state_of(optimizer):
     """A copy of each parameter's momentum and protection."""
     state = copy.deepcopy(optimizer.state_dict()["state"])
     return {parameter: state[index] for index, parameter in enumerate(parameters_of(optimizer))}
-
-
-def assert_identical(actual, expected):
-    torch.testing.assert_close(actual, expected, rtol=0, atol=0)

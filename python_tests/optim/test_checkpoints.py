@@ -15,14 +15,8 @@ from torch.distributed.checkpoint.state_dict import (
 from ogl_ext import OrthogonalSGD
 from ogl_ext.errors import InputError
 from ogl_ext.runs.state import flatten, unflatten
-from python_tests.optim.samples import (
-    assert_identical,
-    for_each_optimizer,
-    maker,
-    new_model,
-    state_of,
-    train,
-)
+from python_tests.optim.samples import for_each_optimizer, maker, new_model, state_of, train
+from python_tests.torch_helpers import assert_identical
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is")
 

@@ -8,8 +8,8 @@ from torch import nn
 from ogl_ext import FilteredSGD
 from ogl_ext.errors import InputError
 from python_tests.optim.oracle import array
-
-SETTINGS = {"lr": 0.1, "momentum": 0.9, "weight_decay": 0.01}
+from python_tests.optim.samples import SETTINGS
+from python_tests.torch_helpers import assert_identical
 
 
 def random(shape, seed):
@@ -129,7 +129,7 @@ def test_idle_and_skipped_steps_change_nothing(target):
     optimizer.found_inf = torch.tensor(1.0)
     steps(optimizer, [7])
     after = [weight, bias, optimizer.state_dict()["state"], protection(optimizer)]
-    torch.testing.assert_close(after, before, rtol=0, atol=0)
+    assert_identical(after, before)
 
 
 @pytest.mark.parametrize("value", [0.0, float("nan"), float("inf"), 1e30])
@@ -140,7 +140,7 @@ def test_an_unusable_gradient_changes_no_filter(target, value):
     before = protection(optimizer)
     weight.grad = torch.full_like(weight, value)
     optimizer.step()
-    torch.testing.assert_close(protection(optimizer), before, rtol=0, atol=0)
+    assert_identical(protection(optimizer), before)
 
 
 @pytest.mark.parametrize("scale", [1e-15, 1e15])
@@ -173,7 +173,7 @@ def test_resumes_bit_for_bit(target, commit):
         steps(each, range(4, 7))
         each.commit()
         steps(each, range(7, 9))
-    torch.testing.assert_close(other_model.state_dict(), model.state_dict(), rtol=0, atol=0)
+    assert_identical(other_model.state_dict(), model.state_dict())
 
 
 def test_bad_arguments_and_states_are_refused():

@@ -6,15 +6,9 @@ from torch import nn
 from torch.nn import functional
 
 from ogl_ext import FilteredSGD, OrthogonalSGD
-from python_tests.optim.samples import (
-    assert_identical,
-    for_each_optimizer,
-    maker,
-    new_model,
-    train,
-)
+from python_tests.optim.samples import SETTINGS, for_each_optimizer, maker, new_model, train
+from python_tests.torch_helpers import assert_identical
 
-SETTINGS = {"lr": 0.1, "momentum": 0.9, "weight_decay": 0.01}
 CLIP = 0.05
 # These two protect nothing, so they must train just as torch's SGD does.
 UNPROTECTED = [

@@ -10,14 +10,8 @@ from torch import nn
 
 from ogl_ext import OrthogonalSGD
 from python_tests.optim.oracle import array, share_inside
-from python_tests.optim.samples import (
-    assert_identical,
-    for_each_optimizer,
-    new_model,
-    parameters_of,
-    state_of,
-    train,
-)
+from python_tests.optim.samples import for_each_optimizer, new_model, parameters_of, state_of, train
+from python_tests.torch_helpers import assert_identical
 
 
 def by_layer(model):

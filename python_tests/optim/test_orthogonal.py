@@ -8,8 +8,8 @@ from torch import nn
 from ogl_ext.errors import InputError
 from ogl_ext.kernels.bases import SlotShape
 from python_tests.optim.oracle import StreamingSvd, array, share_inside
-
-SETTINGS = {"lr": 0.1, "momentum": 0.9, "weight_decay": 0.01}
+from python_tests.optim.samples import SETTINGS
+from python_tests.torch_helpers import assert_identical
 
 
 def parameters_of(target, *shapes):
@@ -42,10 +42,6 @@ def everything_in(optimizer):
     bases = [entry.get("protection") for entry in entries]
     weights = [p for group in optimizer.param_groups for p in group["params"]]
     return copy.deepcopy([weights, momentum, bases])
-
-
-def assert_identical(actual, expected):
-    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(

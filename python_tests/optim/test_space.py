@@ -19,6 +19,7 @@ from python_tests.optim.oracle import (
     rounded,
     share_inside,
 )
+from python_tests.torch_helpers import assert_identical
 
 
 def fed(target, stream, rank):
@@ -30,10 +31,6 @@ def fed(target, stream, rank):
 
 def snapshot(space):
     return {k: v.clone() for k, v in space.state_dict().items() if torch.is_tensor(v)}
-
-
-def assert_identical(actual, expected):
-    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(
@@ -162,13 +159,15 @@ def test_ragged_slots_follow_float64_whichever_are_active(target, sizes, rank, s
 
 def test_memory_is_fixed_and_known_beforehand(target):
     space = target.space([100, 7], 4)
-    addresses = [
-        value.data_ptr() for value in space.state_dict().values() if torch.is_tensor(value)
-    ]
+
+    def addresses():
+        return [value.data_ptr() for value in space.state_dict().values() if torch.is_tensor(value)]
+
+    before = addresses()
     for seed in range(20):
         space.update([target.tensor(np.random.default_rng(seed).random(100)), None])
     assert space.nbytes == basis_bytes([100, 7], 4)
-    assert [v.data_ptr() for v in space.state_dict().values() if torch.is_tensor(v)] == addresses
+    assert addresses() == before
 
 
 def test_copies_and_other_back_ends_continue_from_a_saved_state(target):

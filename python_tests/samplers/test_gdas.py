@@ -11,12 +11,9 @@ from ogl_ext.samplers import Step
 from ogl_ext.samplers.gdas import GdasSampler, gumbel
 from ogl_ext.spaces import SPACES, Choice, Limits, Size, Task, get_space
 from ogl_ext.spaces.custom import ChoiceSpace
+from python_tests.torch_helpers import rng
 
 CPU, CIFAR10 = torch.device("cpu"), Task(10, 3, 32, 32)
-
-
-def seeded(seed=0):
-    return torch.Generator().manual_seed(seed)
 
 
 def step(index, loss=None, total=11, skipped=False):
@@ -25,7 +22,7 @@ def step(index, loss=None, total=11, skipped=False):
         total=total,
         epoch=0,
         epochs=1,
-        generator=seeded(index),
+        generator=rng(index),
         batch="training",
         valid_batch=lambda: "validation",
         loss=loss,
@@ -36,7 +33,7 @@ def step(index, loss=None, total=11, skipped=False):
 
 def with_random_logits(space):
     sampler = GdasSampler(space, CPU)
-    sampler.logits.detach().normal_(generator=seeded())
+    sampler.logits.detach().normal_(generator=rng())
     return sampler
 
 
@@ -61,9 +58,9 @@ def test_paths_follow_the_softmax_of_the_logits():
 @pytest.mark.parametrize(("index", "temperature"), [(0, 10.0), (5, 5.05), (10, 0.1)])
 def test_the_logit_step_is_straight_through_gumbel_and_adam(index, temperature):
     space = get_space("nb201")
-    sampler, values = with_random_logits(space), torch.randn(6, 5, generator=seeded(1))
+    sampler, values = with_random_logits(space), torch.randn(6, 5, generator=rng(1))
     logits = sampler.logits.detach().clone().requires_grad_()
-    soft = ((logits.log_softmax(1) + gumbel(logits.shape, seeded(index))) / temperature).softmax(1)
+    soft = ((logits.log_softmax(1) + gumbel(logits.shape, rng(index))) / temperature).softmax(1)
     hard = nn.functional.one_hot(soft.argmax(1), 5)
     ((hard - soft.detach() + soft) * hard * values).sum().square().backward()
     torch.optim.Adam([logits], lr=3e-4, betas=(0.5, 0.999), weight_decay=1e-3).step()
@@ -99,7 +96,7 @@ def test_the_logits_find_the_option_that_helps():
 
     for index in range(50):
         sampler.after_update(step(index, loss, total=50))
-    assert sampler.candidates(9, Limits(space, task, size), seeded()) == [(1,)]
+    assert sampler.candidates(9, Limits(space, task, size), rng()) == [(1,)]
     assert sampler.metrics()["entropy"] < 0.5
 
 
@@ -112,7 +109,7 @@ def test_adding_a_constant_to_one_edges_logits_changes_nothing(name):
         paths = [sampler.sample(step(index)) for index in range(3)]
         rows = zip(sampler.logits.detach(), space.decisions, strict=True)
         derived = space.derive([row[: len(options)] for row, (_, options) in rows])
-        return paths, sampler.candidates(1, limits, seeded()), derived
+        return paths, sampler.candidates(1, limits, rng()), derived
 
     before = outcome()
     for edge in range(len(space.decisions)):
@@ -133,7 +130,7 @@ def test_over_a_limit_the_candidates_are_near_the_likeliest():
     sampler, size = with_random_logits(space), space.network_size
     best = space.derive(sampler.logits.detach())
     limits = Limits(space, CIFAR10, size, max_params=space.cost(best, CIFAR10, size).params - 1)
-    found = sampler.candidates(5, limits, seeded())
+    found = sampler.candidates(5, limits, rng())
     assert len(set(found)) == 5
     assert all(limits.allows(each) and space.distance(each[0], best[0]) <= 0.5 for each in found)
 

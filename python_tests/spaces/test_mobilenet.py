@@ -14,13 +14,10 @@ from ogl_ext.spaces import Size, Task, draw_svg, draw_text, get_space, parse_arc
 from ogl_ext.spaces.cost import count_params, measure
 from ogl_ext.spaces.mobilenet import LARGEST, SMALLEST
 from ogl_ext.spaces.mobilenet_network import sites
+from python_tests.torch_helpers import rng
 
 SPACE = get_space("mobilenet")
 IMAGENET, TASK, SIZE = Task(1000, 3, 224, 224), Task(3, 1, 9, 9), Size(5, 2)
-
-
-def seeded(seed=0):
-    return torch.Generator().manual_seed(seed)
 
 
 def awake(network):
@@ -77,7 +74,7 @@ def test_layers_beyond_the_depth_do_not_count():
 
 
 def test_a_mutation_changes_one_stage():
-    generator, current = seeded(), SMALLEST
+    generator, current = rng(), SMALLEST
     for _ in range(100):
         previous, current = current, SPACE.mutate(current, generator)
         assert sum(a != b for a, b in zip(previous, current, strict=True)) == 1
@@ -99,7 +96,7 @@ def test_a_bad_architecture_is_named(change, message):
 
 
 def test_a_supernet_path_is_the_stand_alone_network():
-    architecture, images = SPACE.sample(seeded()), torch.randn(8, 1, 9, 9, generator=seeded())
+    architecture, images = SPACE.sample(rng()), torch.randn(8, 1, 9, 9, generator=rng())
     supernet = awake(SPACE.supernet(TASK, SIZE))
     reference = awake(SPACE.network(architecture, TASK, SIZE))
     assert not reference.load_state_dict(supernet.state_dict(), strict=False).missing_keys
@@ -112,7 +109,7 @@ def test_a_supernet_path_is_the_stand_alone_network():
 
 
 def test_a_layers_blocks_start_alike_and_can_all_learn():
-    supernet, images = SPACE.supernet(TASK, SIZE), torch.randn(8, 1, 9, 9, generator=seeded())
+    supernet, images = SPACE.supernet(TASK, SIZE), torch.randn(8, 1, 9, 9, generator=rng())
     supernet.dropout.eval()
     logits = supernet(images, LARGEST)
     torch.testing.assert_close(logits, supernet(images, SMALLEST), atol=1e-4, rtol=1e-3)

@@ -6,17 +6,14 @@ import torch
 from ogl_ext.spaces import SPACES, DropPath, Size, Task, get_space, parse_architecture
 from ogl_ext.spaces.cost import count_params, measure
 from ogl_ext.spaces.operations import OPERATIONS
+from python_tests.torch_helpers import rng
 
 TASK, SIZE = Task(3, 1, 8, 8), Size(3, 4)
 every_space = pytest.mark.parametrize("space", [get_space(name) for name in SPACES], ids=SPACES)
 
 
-def seeded(seed=0):
-    return torch.Generator().manual_seed(seed)
-
-
 def images(task=TASK, count=4):
-    return torch.randn(count, task.channels, task.height, task.width, generator=seeded())
+    return torch.randn(count, task.channels, task.height, task.width, generator=rng())
 
 
 @pytest.mark.parametrize("shape", [(28, 28), (33, 33), (31, 45), (2, 1)])
@@ -41,7 +38,7 @@ def test_operations_agree_in_shape(shape, stride):
     ],
 )
 def test_any_task_runs_and_costs_what_it_states(space, task, size):
-    supernet, generator, x = space.supernet(task, size), seeded(task.width), images(task, 2)
+    supernet, generator, x = space.supernet(task, size), rng(task.width), images(task, 2)
     for _ in range(2):
         architecture = space.sample(generator)
         network = space.network(architecture, task, size, auxiliary=True)
@@ -64,7 +61,7 @@ def test_a_darts_cell_computes_its_genotype(reduction):
     cell = space.supernet(TASK, SIZE).cells[int(reduction)].double()
     inputs = [torch.randn(4, chain[1].in_channels, 7, 7).double() for chain in cell.preprocess]
     for seed in range(8):
-        graph = space.sample(seeded(seed))[0]
+        graph = space.sample(rng(seed))[0]
         states = [chain(x) for chain, x in zip(cell.preprocess, inputs, strict=True)]
         zero = torch.zeros(4, 8, 4, 4) if reduction else torch.zeros(4, 4, 7, 7)
         for target, node in enumerate(graph.nodes, 2):
@@ -116,7 +113,7 @@ def test_slots_are_the_candidates_with_weights():
 
 @every_space
 def test_stand_alone_batch_norm_is_affine(space):
-    network = space.network(space.sample(seeded()), TASK, SIZE)
+    network = space.network(space.sample(rng()), TASK, SIZE)
     assert {m.affine for m in network.modules() if isinstance(m, torch.nn.BatchNorm2d)} == {True}
 
 
@@ -125,7 +122,7 @@ def test_drop_path_follows_its_generator_and_only_in_training():
     network, x = space.network(architecture, TASK, SIZE, auxiliary=True), images()
 
     def run(seed):
-        return network.outputs(x, drop_path=DropPath(0.5, seeded(seed)))
+        return network.outputs(x, drop_path=DropPath(0.5, rng(seed)))
 
     assert run(1).logits.equal(run(1).logits)
     assert not run(1).logits.equal(run(2).logits)
@@ -136,7 +133,7 @@ def test_drop_path_follows_its_generator_and_only_in_training():
 
 
 def test_drop_path_keeps_the_mean_and_spares_identities():
-    (mask,) = DropPath(0.2, seeded()).masks(1, torch.empty(20_000, 1, 1, 1))
+    (mask,) = DropPath(0.2, rng()).masks(1, torch.empty(20_000, 1, 1, 1))
     assert set(mask.flatten().tolist()) == {0.0, 1.25}
     assert mask.mean() == pytest.approx(1, abs=0.02)
     skips = [["skip_connect", 0], ["skip_connect", 1]]
@@ -160,4 +157,4 @@ def test_a_network_refuses_the_wrong_architecture():
     with pytest.raises(ValueError, match="needs an architecture"):
         space.supernet(TASK, SIZE)(images())
     with pytest.raises(ValueError, match="built for"):
-        space.network(space.sample(seeded(0)), TASK, SIZE)(images(), space.sample(seeded(1)))
+        space.network(space.sample(rng(0)), TASK, SIZE)(images(), space.sample(rng(1)))

@@ -5,14 +5,11 @@ import torch
 
 from ogl_ext.errors import InputError
 from ogl_ext.spaces import SPACES, Limits, Task, get_space, parse_architecture
+from python_tests.torch_helpers import rng
 
 CIFAR10 = Task(10, 3, 32, 32)
 every_space = pytest.mark.parametrize("space", [get_space(name) for name in SPACES], ids=SPACES)
 cell_spaces = pytest.mark.parametrize("space", [get_space("darts"), get_space("nb201")])
-
-
-def seeded(seed=0):
-    return torch.Generator().manual_seed(seed)
 
 
 def limits(space, **values):
@@ -20,7 +17,7 @@ def limits(space, **values):
 
 
 def test_darts_draws_distinct_inputs_and_uniform_operations():
-    space, generator = get_space("darts"), seeded()
+    space, generator = get_space("darts"), rng()
     last_nodes = [graph.nodes[3] for _ in range(2000) for graph in space.sample(generator)]
     pairs = Counter((first.source, second.source) for first, second in last_nodes)
     assert set(pairs) == {(a, b) for b in range(5) for a in range(b)}
@@ -32,14 +29,14 @@ def test_darts_draws_distinct_inputs_and_uniform_operations():
 @every_space
 def test_sampling_and_costing_leave_the_global_random_state_alone(space):
     state = torch.get_rng_state()
-    assert space.sample(seeded(3)) == space.sample(seeded(3)) != space.sample(seeded(4))
-    space.cost(space.sample(seeded()), Task(11, 2, 19, 23), space.network_size)
+    assert space.sample(rng(3)) == space.sample(rng(3)) != space.sample(rng(4))
+    space.cost(space.sample(rng()), Task(11, 2, 19, 23), space.network_size)
     assert torch.get_rng_state().equal(state)
 
 
 @cell_spaces
 def test_a_mutation_changes_one_edge(space):
-    generator = seeded()
+    generator = rng()
     current = space.sample(generator)
     for _ in range(200):
         previous, current = current, space.mutate(current, generator)
@@ -50,7 +47,7 @@ def test_a_mutation_changes_one_edge(space):
 
 @every_space
 def test_choices_survive_decoding(space):
-    choices = space.encode(space.sample(seeded()))
+    choices = space.encode(space.sample(rng()))
     assert space.encode(space.decode(choices)) == choices
 
 
@@ -77,7 +74,7 @@ def test_the_stated_minimum_is_exact(space, field):
     least = getattr(space.cost(nothing, CIFAR10, space.network_size), field)
     with pytest.raises(InputError, match=f"--max-{field} {least - 1} .* is {least}"):
         limits(space, **{f"max_{field}": least - 1}).check()
-    found = limits(space, max_skips=0, **{f"max_{field}": least}).sample(20, seeded())
+    found = limits(space, max_skips=0, **{f"max_{field}": least}).sample(20, rng())
     assert len(set(found)) == 20
     assert {getattr(space.cost(a, CIFAR10, space.network_size), field) for a in found} == {least}
     assert {space.skips(a) for a in found} == {0}
@@ -85,7 +82,7 @@ def test_the_stated_minimum_is_exact(space, field):
 
 def test_tight_limits_are_used_and_never_passed():
     space = get_space("darts")
-    found = limits(space, max_params=1_700_000, max_madds=270_000_000).sample(50, seeded())
+    found = limits(space, max_params=1_700_000, max_madds=270_000_000).sample(50, rng())
     costs = [space.cost(architecture, CIFAR10, space.network_size) for architecture in found]
     assert 1_600_000 < max(cost.params for cost in costs) <= 1_700_000
     assert max(cost.madds for cost in costs) <= 270_000_000
@@ -93,6 +90,6 @@ def test_tight_limits_are_used_and_never_passed():
 
 def test_a_small_space_runs_out_of_candidates():
     space = get_space("nb201")
-    assert len(limits(space, max_params=73_306, max_skips=0).sample(100, seeded())) in range(50, 65)
+    assert len(limits(space, max_params=73_306, max_skips=0).sample(100, rng())) in range(50, 65)
     with pytest.raises(InputError, match="No architecture"):
-        limits(space, accept=lambda _: False).sample(1, seeded())
+        limits(space, accept=lambda _: False).sample(1, rng())

@@ -5,14 +5,12 @@ from ogl_ext.methods import METHODS, MethodSetup
 from ogl_ext.samplers import RandomSampler
 from ogl_ext.spaces import Size, Task, get_space
 from ogl_ext.training import Feed, Recipe, Trainer, seeded
+from python_tests.torch_helpers import random_batch
 
 
-def _batch(step):
-    generator = torch.Generator().manual_seed(step)
-    return torch.randn(8, 1, 8, 8, generator=generator), torch.arange(8) % 3
-
-
-def _trainer(method="ogl", train=_batch, seed=0, setup=None, sampler=None, device="cpu", **recipe):
+def _trainer(
+    method="ogl", train=random_batch, seed=0, setup=None, sampler=None, device="cpu", **recipe
+):
     space = get_space("darts")
     with seeded(0):
         supernet = space.supernet(Task(3, 1, 8, 8), Size(3, 2)).to(device)
@@ -27,7 +25,7 @@ def _trainer(method="ogl", train=_batch, seed=0, setup=None, sampler=None, devic
 
 @pytest.fixture
 def batch():
-    return _batch
+    return random_batch
 
 
 @pytest.fixture
