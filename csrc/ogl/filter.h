@@ -1,4 +1,4 @@
-// The scalar decisions of ogl-filter, shared by the CPU and CUDA. The twin is optim/filters.py.
+// The scalar decisions of ogl-filter, for the CPU and CUDA. The twin is optim/layer_filter.py.
 #pragma once
 
 #include "ogl/descriptors.h"

@@ -2,10 +2,10 @@
 
 from ogl_ext.data.augmentation import Augmentation
 from ogl_ext.data.batches import TrainingBatches, evaluation_batches
-from ogl_ext.data.inputs import read_inputs
 from ogl_ext.data.loading import Data, load_data
 from ogl_ext.data.preprocessing import Preprocessing
 from ogl_ext.data.split import Split
+from ogl_ext.data.unlabelled import read_inputs
 
 __all__ = [
     "Augmentation",

@@ -11,8 +11,8 @@ from torch.optim.optimizer import Optimizer, ParamsT
 
 from ogl_ext.kernels.plans import StepPlan
 from ogl_ext.kernels.twin import Member, Settings
-from ogl_ext.optim import checkpoint
-from ogl_ext.optim.checkpoint import Protections
+from ogl_ext.optim import saved_state
+from ogl_ext.optim.saved_state import Protections
 
 RESIZED = "a parameter has changed its size; put a new nn.Parameter in its place in the group"
 
@@ -75,22 +75,22 @@ class ProtectingSGD(Optimizer):
         """Torch's usual entries, with the bases or filters: all of them tensors or JSON values."""
         self._prepare_if_changed()
         usual = super().state_dict()
-        return checkpoint.packed(usual, self._parameters(), self._protections(), self._commit)
+        return saved_state.packed(usual, self._parameters(), self._protections(), self._commit)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._prepare_if_changed()
         name, parameters = type(self).__name__, self._parameters()
-        if checkpoint.version_of(state_dict, name, self._commit) == 1:
-            protections = self._protections_of_format_1(state_dict[checkpoint.KEY])
+        if saved_state.version_of(state_dict, name, self._commit) == 1:
+            protections = self._protections_of_format_1(state_dict[saved_state.KEY])
         else:
             owners = list(self._protections())
-            protections = checkpoint.protections_in(
+            protections = saved_state.protections_in(
                 state_dict, parameters, owners, name, self._commit
             )
         self._check_protections(protections)
         for group in state_dict["param_groups"]:
             _check_supported(group)
-        super().load_state_dict(checkpoint.usual_part(state_dict, parameters))
+        super().load_state_dict(saved_state.usual_part(state_dict, parameters))
         self._load_protections(protections)
         self._prepare()
 
@@ -134,7 +134,7 @@ class ProtectingSGD(Optimizer):
         if self._protections():
             # Torch rebuilds a flattened state only for the keys that the live optimizer has.
             for member in members.values():
-                member.state.setdefault(checkpoint.KEY, None)
+                member.state.setdefault(saved_state.KEY, None)
         self._planned_for, self._planned_parameters = self._signature(), parameters
 
     def _check(self, parameters: list[Tensor]) -> None:

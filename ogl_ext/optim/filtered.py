@@ -13,9 +13,8 @@ from ogl_ext.kernels.bases import Bases, copy_tensors
 from ogl_ext.kernels.plans import FilterSetup, NativeStepPlan, StepPlan
 from ogl_ext.kernels.twin import Member, TwinStepPlan
 from ogl_ext.optim.base import RESIZED, ProtectingSGD
-from ogl_ext.optim.checkpoint import Protections
-from ogl_ext.optim.filters import LayerFilter, VectorHold
-from ogl_ext.optim.saved import check_tensor
+from ogl_ext.optim.layer_filter import LayerFilter, VectorHold
+from ogl_ext.optim.saved_state import Protections, check_tensor
 
 
 class FilteredSGD(ProtectingSGD):

@@ -11,8 +11,7 @@ from ogl_ext.kernels import plans
 from ogl_ext.kernels.bases import Bases, copy_tensors
 from ogl_ext.kernels.twin import Member
 from ogl_ext.optim.base import RESIZED, ProtectingSGD
-from ogl_ext.optim.checkpoint import Protections
-from ogl_ext.optim.saved import check_counts, check_entries, check_tensor
+from ogl_ext.optim.saved_state import Protections, check_counts, check_entries, check_tensor
 from ogl_ext.optim.space import GradientSpace
 
 # A slot's tensors, in order, with their sizes.

@@ -12,7 +12,7 @@ from ogl_ext.kernels.backend import indexed_device, resolve_backend
 from ogl_ext.kernels.bases import MAX_RANK, Bases, copy_tensors
 from ogl_ext.kernels.plans import NativeSpacePlan
 from ogl_ext.kernels.twin import TwinSpacePlan
-from ogl_ext.optim.saved import check_counts, check_header, check_tensor
+from ogl_ext.optim.saved_state import check_counts, check_header, check_tensor
 
 FORMAT_VERSION = 1
 

@@ -4,7 +4,7 @@ from ogl_ext.runs.checkpoints import latest_checkpoint
 from ogl_ext.runs.files import read_json, write_bytes, write_json
 from ogl_ext.runs.folder import RunFolder, unused_path
 from ogl_ext.runs.metrics import read_metrics
-from ogl_ext.runs.table import Table, read_table
+from ogl_ext.runs.spreadsheet import Table, read_table
 from ogl_ext.runs.tensors import load_tensors, save_tensors
 from ogl_ext.runs.text import read_text
 

@@ -4,10 +4,10 @@ from collections.abc import Hashable
 from html import escape
 from typing import NamedTuple, cast
 
+from ogl_ext.spaces.arrangement import Link, arrange
 from ogl_ext.spaces.base import Architecture, Space
 from ogl_ext.spaces.cell_space import CellSpace
 from ogl_ext.spaces.graph import Genotype, Graph
-from ogl_ext.spaces.layout import Link, arrange
 from ogl_ext.spaces.mobilenet import MobileNetSpace, block_name
 from ogl_ext.spaces.mobilenet_network import Stages
 from ogl_ext.spaces.operations import NONE, SKIP

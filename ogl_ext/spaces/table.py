@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from ogl_ext.errors import InputError
 from ogl_ext.spaces.base import Space
-from ogl_ext.spaces.custom import ChoiceSpace
+from ogl_ext.spaces.choice_space import ChoiceSpace
 from ogl_ext.spaces.darts import DartsSpace
 from ogl_ext.spaces.mobilenet import MobileNetSpace
 from ogl_ext.spaces.nb201 import Nb201Space

@@ -1,6 +1,7 @@
 """The bases and filters pass through `torch.distributed.checkpoint`."""
 
 import copy
+import pickle
 
 import pytest
 import safetensors.torch
@@ -139,6 +140,14 @@ def test_an_optimizer_pickled_whole_by_the_first_release_continues():
     optimizer = OrthogonalSGD.__new__(OrthogonalSGD)
     optimizer.__setstate__(state)
     assert_continue_alike(source, (model, optimizer))
+
+
+def test_filters_pickled_by_the_first_release_are_found():
+    source = trained(maker("filtered"))
+    content = pickle.dumps(source, protocol=2)  # which spells names as plain lines
+    assert b"ogl_ext.optim.layer_filter\n" in content
+    old = content.replace(b"ogl_ext.optim.layer_filter\n", b"ogl_ext.optim.filters\n")
+    assert_continue_alike(source, pickle.loads(old))  # noqa: S301
 
 
 def test_a_state_without_bases_or_of_a_newer_format_is_refused():

@@ -10,7 +10,7 @@ from ogl_ext.errors import InputError
 from ogl_ext.samplers import Step
 from ogl_ext.samplers.gdas import GdasSampler, gumbel
 from ogl_ext.spaces import SPACES, Choice, Limits, Size, Task, get_space
-from ogl_ext.spaces.custom import ChoiceSpace
+from ogl_ext.spaces.choice_space import ChoiceSpace
 from python_tests.torch_helpers import rng
 
 CPU, CIFAR10 = torch.device("cpu"), Task(10, 3, 32, 32)

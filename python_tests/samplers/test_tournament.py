@@ -9,7 +9,7 @@ from torch import nn
 from ogl_ext.errors import InputError
 from ogl_ext.samplers import SAMPLERS
 from ogl_ext.spaces import Choice, Size, Task, get_space
-from ogl_ext.spaces.custom import ChoiceSpace
+from ogl_ext.spaces.choice_space import ChoiceSpace
 
 CPU, TASK, SIZE = torch.device("cpu"), Task(3, 1, 8, 8), Size(3, 4)
 

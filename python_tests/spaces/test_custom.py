@@ -14,8 +14,8 @@ from ogl_ext import run_search
 from ogl_ext.cli import main
 from ogl_ext.errors import InputError
 from ogl_ext.spaces import Choice, Limits, Size, Task, get_space, parse_architecture
+from ogl_ext.spaces.choice_space import ChoiceSpace
 from ogl_ext.spaces.cost import measure
-from ogl_ext.spaces.custom import ChoiceSpace
 
 PAGE = (Path(__file__).parents[2] / "docs" / "own-space.md").read_text(encoding="utf-8")
 EXAMPLE = re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1]

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from ogl_ext.spaces import Choice, draw_svg, draw_text, get_space, parse_architecture
-from ogl_ext.spaces.custom import ChoiceSpace
+from ogl_ext.spaces.choice_space import ChoiceSpace
 
 
 def find(element, tag):

@@ -10,8 +10,8 @@ from ogl_ext import load_model, run_retrain, run_search
 from ogl_ext.errors import InputError
 from ogl_ext.spaces import SPACES, Choice, Limits, Size, Task
 from ogl_ext.spaces.alignment import align_options
+from ogl_ext.spaces.choice_space import ChoiceSpace
 from ogl_ext.spaces.cost import count_params, measure
-from ogl_ext.spaces.custom import ChoiceSpace
 
 TASK, SIZE = Task(3, 1, 8, 8), Size(1, 4)
 

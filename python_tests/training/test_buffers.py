@@ -4,7 +4,7 @@ from torch import nn
 from torchvision.ops import StochasticDepth
 
 from ogl_ext.spaces import Choice, Size, Task
-from ogl_ext.spaces.custom import ChoiceSpace
+from ogl_ext.spaces.choice_space import ChoiceSpace
 from ogl_ext.training import Scorer, seeded
 from ogl_ext.training.buffers import BufferBlocks
 

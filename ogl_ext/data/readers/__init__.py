@@ -6,7 +6,7 @@ from pathlib import Path
 from torch.utils.data import Dataset
 
 from ogl_ext.data.images import Request, Source
-from ogl_ext.data.readers import cifar, folders, idx, named, npz, tables, torch_dataset
+from ogl_ext.data.readers import cifar, class_folders, idx, named, npz, tables, torch_dataset
 from ogl_ext.data.versions import FIRST
 from ogl_ext.errors import InputError
 
@@ -34,7 +34,7 @@ def read_source(source: DataSource, request: Request) -> Source:
             found = idx.read(path, request) or cifar.read(path, request)
             if found:
                 _without_folders(name, request)
-            return found or folders.read(path, request)
+            return found or class_folders.read(path, request)
     except OSError as error:
         raise InputError(
             f"{error.filename or name}: cannot be read ({error.strerror or error}). Check the "

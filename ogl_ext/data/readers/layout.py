@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ogl_ext.data.images import Request, Skipped
 from ogl_ext.data.readers.common import SPLIT_WORDS, split_in_name, visible_entries, words_in
-from ogl_ext.data.readers.files import named_as_picture
+from ogl_ext.data.readers.image_files import named_as_picture
 from ogl_ext.data.readers.masks import named_as_mask
 from ogl_ext.data.readers.walk import real
 from ogl_ext.data.versions import FIRST

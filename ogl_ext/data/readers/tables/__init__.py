@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ogl_ext.data.images import Part, Request, Skipped, Source
-from ogl_ext.data.readers import files
+from ogl_ext.data.readers import image_files
 from ogl_ext.data.readers.common import read_parts, split_in_name, visible_entries
 from ogl_ext.data.readers.tables.index import PictureIndex
 from ogl_ext.data.readers.tables.listing import Listing, read_listing, split_of
@@ -89,7 +89,7 @@ def _tables_in(places: Iterable[Path]) -> list[Path]:
         for folder in [e for e in entries if e.name.casefold() in _TABLE_FOLDERS and e.is_dir()]:
             entries += [entry for entry in visible_entries(folder) if entry.suffix != ".txt"]
         # A text file with an image's name is that image's caption or boxes.
-        captions = {e.with_suffix(".txt") for e in entries if files.named_as_picture(e.name)}
+        captions = {e.with_suffix(".txt") for e in entries if image_files.named_as_picture(e.name)}
         found += [e for e in entries if is_table(e) and e not in captions and e.is_file()]
     return found
 
@@ -143,9 +143,9 @@ def _source(
 
     def read_one(place: tuple[Path, list[tuple[Path, str]]], request: Request) -> Part:
         table, labelled = place
-        if not (found := files.check(labelled, table, request, skipped)):
+        if not (found := image_files.check(labelled, table, request, skipped)):
             raise InputError(f"{table}: none of its files is an image. {ONLY_2D}.")
-        return files.part_of(found, table, request)
+        return image_files.part_of(found, table, request)
 
     if index and not request.test_only:
         used = {file for listing in listings for file, _ in listing.labelled}

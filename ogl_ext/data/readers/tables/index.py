@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ogl_ext.data.labels import class_name
 from ogl_ext.data.readers.common import split_in_name
-from ogl_ext.data.readers.files import named_as_picture
+from ogl_ext.data.readers.image_files import named_as_picture
 from ogl_ext.data.readers.masks import named_as_mask
 from ogl_ext.data.readers.walk import files_under
 

@@ -7,11 +7,11 @@ from itertools import islice, pairwise, zip_longest
 from pathlib import Path
 
 from ogl_ext.data.readers.common import words_in
-from ogl_ext.data.readers.files import named_as_picture
+from ogl_ext.data.readers.image_files import named_as_picture
 from ogl_ext.data.readers.tables.index import PictureIndex
 from ogl_ext.errors import InputError
 from ogl_ext.runs import read_text
-from ogl_ext.runs.table import DELIMITERS, HEADER_SEARCH_ROWS, split_rows
+from ogl_ext.runs.spreadsheet import DELIMITERS, HEADER_SEARCH_ROWS, split_rows
 
 Row = tuple[int, list[str]]  # its line, and its cells
 JSON_LINES = (".jsonl", ".ndjson")

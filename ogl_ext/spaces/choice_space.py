@@ -19,11 +19,11 @@ from ogl_ext.spaces.network import Network
 from ogl_ext.spaces.plain_data import sketch
 from ogl_ext.spaces.user_code import users_code
 
-Choices = tuple[int, ...]
+Picks = tuple[int, ...]  # the index of the option taken at each decision
 Factory = Callable[[Task, Size], nn.Module]
 
 
-class ChoiceSpace(Space[Choices]):
+class ChoiceSpace(Space[Picks]):
     """One decision per label. The factory decides what `Size.cells` and `Size.channels` mean."""
 
     search_size = network_size = Size(cells=1, channels=16)
@@ -32,7 +32,7 @@ class ChoiceSpace(Space[Choices]):
         self.name, self._factory = name, factory
         self._costs = cache(self._survey)
         self._channels_last: dict[tuple[Task, Size], bool] = {}
-        self._checked: set[tuple[Choices, Task, Size]] = set()
+        self._checked: set[tuple[Picks, Task, Size]] = set()
         with torch.random.fork_rng(devices=[]):
             choices = choices_in(self._call(Task(10, 3, 32, 32), self.search_size))
         self.decisions = tuple(dict.fromkeys(choice.decision for choice in choices))
@@ -60,11 +60,11 @@ class ChoiceSpace(Space[Choices]):
         return self._network(None, task, size)
 
     def network(
-        self, architecture: Choices, task: Task, size: Size, auxiliary: bool = False
+        self, architecture: Picks, task: Task, size: Size, auxiliary: bool = False
     ) -> Network:
         return self._network(architecture, task, size)
 
-    def check(self, task: Task, size: Size, architecture: Choices | None = None) -> None:
+    def check(self, task: Task, size: Size, architecture: Picks | None = None) -> None:
         self._costs(task, size)
         if architecture is None:
             tried = [*self.covering(), self._least_trainable]
@@ -79,24 +79,24 @@ class ChoiceSpace(Space[Choices]):
                     probes.check_training(network, each, task)
                 self._checked.add((each, task, size))
 
-    def cost(self, architecture: Choices, task: Task, size: Size) -> Cost:
+    def cost(self, architecture: Picks, task: Task, size: Size) -> Cost:
         fixed, options = self._costs(task, size)
         return total([fixed, *(row[i] for row, i in zip(options, architecture, strict=True))])
 
-    def skips(self, architecture: Choices) -> int:
+    def skips(self, architecture: Picks) -> int:
         return len(self._identities.intersection(enumerate(architecture)))
 
-    def encode(self, architecture: Choices) -> Choices:
+    def encode(self, architecture: Picks) -> Picks:
         return architecture
 
-    def decode(self, choices: Sequence[int]) -> Choices:
+    def decode(self, choices: Sequence[int]) -> Picks:
         return tuple(choices)
 
-    def to_json(self, architecture: Choices) -> Any:
+    def to_json(self, architecture: Picks) -> Any:
         pairs = zip(self.decisions, architecture, strict=True)
         return {label: options[index] for (label, options), index in pairs}
 
-    def from_json(self, value: Any) -> Choices:
+    def from_json(self, value: Any) -> Picks:
         labels = [label for label, _ in self.decisions]
         if not isinstance(value, dict) or set(value) != set(labels):
             raise self._error(
@@ -145,7 +145,7 @@ class ChoiceSpace(Space[Choices]):
             probes.materialise(model, task)
         return model
 
-    def _network(self, architecture: Choices | None, task: Task, size: Size) -> ChoiceNetwork:
+    def _network(self, architecture: Picks | None, task: Task, size: Size) -> ChoiceNetwork:
         model = self._model(task, size)
         if (task, size) not in self._channels_last:
             with self._running(task):
@@ -171,5 +171,5 @@ class ChoiceSpace(Space[Choices]):
     def _running(self, task: Task) -> AbstractContextManager[None]:
         return users_code(f"--space {self.name}", f"running a {task.height}×{task.width} image")
 
-    def _named(self, architecture: Choices) -> str:
+    def _named(self, architecture: Picks) -> str:
         return ", ".join(f"{label}={name}" for label, name in self.to_json(architecture).items())

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ogl_ext.data.images import Part, Request, Skipped, Source
 from ogl_ext.data.labels import class_name
-from ogl_ext.data.readers import files, masks, tables
+from ogl_ext.data.readers import image_files, masks, tables
 from ogl_ext.data.readers.common import read_parts, split_in_name, wanted_splits
 from ogl_ext.data.readers.layout import ADVICE, Layout, shared_level_notes
 from ogl_ext.data.readers.walk import Walk, files_along_every_link
@@ -71,7 +71,7 @@ class _ClassFolders:
             )
         homes = {path: folder for folder, paths in self._files(place).items() for path in paths}
         labelled = [(path, class_name(folder.name)) for path, folder in homes.items()]
-        found = files.check(labelled, place, request, self._skipped)
+        found = image_files.check(labelled, place, request, self._skipped)
         filled = {one.label for one in found}
         for folder in folders:
             if class_name(folder.name) not in filled:
@@ -79,14 +79,14 @@ class _ClassFolders:
         if not found:
             raise InputError(f"{place}: its folders hold no images. {ONLY_2D}. {ADVICE}")
         if request.version == FIRST:
-            return files.part_of(found, place, request)
+            return image_files.part_of(found, place, request)
         found = self._without_masks(found, homes)
         left = {homes[one.path] for one in found}
         if len(left) == 1 < len(filled):
             return self._read_beside_masks(place, left.pop(), request)
         if not request.class_level:
             self._notes += shared_level_notes(place, [(homes[f.path], f.path) for f in found])
-        return files.part_of(found, place, request)
+        return image_files.part_of(found, place, request)
 
     def _files(self, place: Path) -> dict[Path, list[Path]]:
         folders = self._class_folders[place]
@@ -98,8 +98,8 @@ class _ClassFolders:
         return walk.files
 
     def _without_masks(
-        self, found: list[files.Checked], homes: dict[Path, Path]
-    ) -> list[files.Checked]:
+        self, found: list[image_files.Checked], homes: dict[Path, Path]
+    ) -> list[image_files.Checked]:
         pictures = [masks.Picture(homes[f.path], f.path, f.survey.size, f.flat) for f in found]
         sure, doubtful = masks.find(pictures)
         self._skipped += [{"file": str(path), "reason": "a segmentation mask"} for path in sure]

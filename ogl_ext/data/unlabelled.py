@@ -15,10 +15,10 @@ from ogl_ext.data.workers import for_each_image
 from ogl_ext.errors import InputError
 
 # A name, and either its H×W×C bytes or why it could not be read.
-Input = tuple[str, np.ndarray | InputError]
+NamedImage = tuple[str, np.ndarray | InputError]
 
 
-def read_inputs(paths: Sequence[str | Path], preprocessing: Preprocessing) -> Iterator[Input]:
+def read_inputs(paths: Sequence[str | Path], preprocessing: Preprocessing) -> Iterator[NamedImage]:
     """Image files, the files under folders, and the images in .npz files, in order."""
     files = [file for path in paths for file in _expand(Path(path))]
 
@@ -55,7 +55,7 @@ def _read_image(path: Path, preprocessing: Preprocessing) -> np.ndarray:
     return _fit(preprocessing.to_bytes(image, path), preprocessing, path)
 
 
-def _read_arrays(path: Path, preprocessing: Preprocessing) -> Iterator[Input]:
+def _read_arrays(path: Path, preprocessing: Preprocessing) -> Iterator[NamedImage]:
     archive = npz.Archive(path)
     keys = list(archive.image_keys().values())
     if not keys:
