@@ -34,11 +34,8 @@ def halved(shape: Shape, times: int = 1) -> Shape:
 
 def total(costs: Iterable[Cost]) -> Cost:
     """The sum of some costs."""
-    params = madds = 0
-    for cost in costs:
-        params += cost.params
-        madds += cost.madds
-    return Cost(params, madds)
+    params, madds = zip(Cost(0, 0), *costs, strict=True)
+    return Cost(sum(params), sum(madds))
 
 
 def count_params(module: nn.Module) -> int:

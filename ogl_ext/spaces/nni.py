@@ -1,7 +1,7 @@
 """The flat dictionaries in which NNI exports a DARTS or NAS-Bench-201 cell, in our own forms."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from reprlib import repr as brief
 from typing import Any
 
@@ -26,36 +26,28 @@ def from_nni(value: Any) -> Any:
 
 
 def _darts(export: Mapping[str, Any]) -> dict[str, Any]:
-    cells: dict[str, Any] = {}
-    for kind in KINDS:
-        cells[kind] = []
-        for node in _nodes(export, rf"{kind}/(?:op|input)_(\d{{1,2}})_\d+"):
-            edges: list[list[Any]] = []
-            while len(edges) < 2 or f"{kind}/op_{node}_{len(edges)}" in export:
-                name, source = (
-                    _entry(export, f"{kind}/{part}_{node}_{len(edges)}") for part in ("op", "input")
-                )
-                listed = isinstance(source, list) and len(source) == 1
-                edges.append([name, source[0] if listed else source])
-            cells[kind].append(edges)
-    return cells
+    def edges(kind: str, node: int) -> list[list[Any]]:
+        found: list[list[Any]] = []
+        while len(found) < 2 or f"{kind}/op_{node}_{len(found)}" in export:
+            name = _entry(export, f"{kind}/op_{node}_{len(found)}")
+            source = _entry(export, f"{kind}/input_{node}_{len(found)}")
+            listed = isinstance(source, list) and len(source) == 1
+            found.append([name, source[0] if listed else source])
+        return found
+
+    return _cells(export, r"/(?:op|input)_(\d{1,2})_\d+", edges)
 
 
 def _darts_example(export: Mapping[str, Any]) -> dict[str, Any]:
-    cells: dict[str, Any] = {}
-    for kind in KINDS:
-        cells[kind] = []
-        for node in _nodes(export, rf"{kind}_n(\d{{1,2}})_\w+"):
-            keys = [f"{kind}_n{node}_p{source}" for source in range(node)]
-            taken = _chosen(export, f"{kind}_n{node}_switch", keys)
-            cells[kind].append(
-                [
-                    [_EXAMPLE_OPERATIONS[name], keys.index(key)]
-                    for key in taken
-                    for name in _chosen(export, key, list(_EXAMPLE_OPERATIONS))
-                ]
-            )
-    return cells
+    def edges(kind: str, node: int) -> list[list[Any]]:
+        keys = [f"{kind}_n{node}_p{source}" for source in range(node)]
+        return [
+            [_EXAMPLE_OPERATIONS[name], keys.index(key)]
+            for key in _chosen(export, f"{kind}_n{node}_switch", keys)
+            for name in _chosen(export, key, list(_EXAMPLE_OPERATIONS))
+        ]
+
+    return _cells(export, r"_n(\d{1,2})_\w+", edges)
 
 
 def _nb201(export: Mapping[str, Any]) -> str:
@@ -67,10 +59,13 @@ def _nb201(export: Mapping[str, Any]) -> str:
     return "+".join(f"|{node}|" for node in nodes)
 
 
-def _nodes(export: Mapping[str, Any], pattern: str) -> range:
-    """From node 2 to the last that any key names."""
-    found = (int(match[1]) for key in export if (match := re.fullmatch(pattern, key)))
-    return range(2, max(found, default=2) + 1)
+def _cells(keys: Collection[str], pattern: str, edges: Callable[[str, int], Any]) -> dict[str, Any]:
+    """Each kind's edges, from node 2 to the last that a key of that kind and `pattern` names."""
+    cells = {}
+    for kind in KINDS:
+        found = (int(match[1]) for key in keys if (match := re.fullmatch(kind + pattern, key)))
+        cells[kind] = [edges(kind, node) for node in range(2, max(found, default=2) + 1)]
+    return cells
 
 
 def _entry(export: Mapping[str, Any], key: str) -> Any:
