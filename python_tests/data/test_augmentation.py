@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from ogl_ext.data import Augmentation, Split
 from ogl_ext.data.augmentation import DRAWS
 from ogl_ext.data.batches import epoch_order
+from python_tests.torch_helpers import rng
 
 SIDES = st.integers(4, 20)
 
@@ -25,7 +26,7 @@ def noise(height, width, seed=0):
 
 
 def uniform(seed, count=8):
-    return torch.rand(count, DRAWS, generator=torch.Generator().manual_seed(seed))
+    return torch.rand(count, DRAWS, generator=rng(seed))
 
 
 @given(SIDES, SIDES, st.floats(0, 0.5), st.integers(0, 99))

@@ -11,6 +11,7 @@ from torchvision.transforms.v2 import functional as reference
 from ogl_ext.data import Augmentation, TrainingBatches, evaluation_batches, load_data, loading
 from ogl_ext.data.augmentation import DRAWS, random_box
 from python_tests.data.samples import pictures, pixels_of, seeded, write_folders
+from python_tests.torch_helpers import rng
 
 
 @pytest.fixture(scope="module")
@@ -91,7 +92,7 @@ def test_no_batch_has_a_single_image(data, count, size, ranks, seed):
 
 
 def augmented(augmentation, image, count=600):
-    draws = torch.rand(count, DRAWS, generator=torch.Generator().manual_seed(0))
+    draws = torch.rand(count, DRAWS, generator=rng())
     rows = torch.zeros(count, dtype=torch.int64)
     fill = torch.tensor(augmentation.fill)
     return augmentation.apply(torch.from_numpy(image), rows, draws, fill), draws

@@ -7,6 +7,7 @@ from torch.profiler import DeviceType, ProfilerActivity, profile
 from ogl_ext import GradientSpace, OrthogonalSGD
 from ogl_ext.kernels import backend_info
 from ogl_ext.spaces import Size, Task, get_space
+from python_tests.torch_helpers import rng
 
 pytestmark = pytest.mark.cuda
 SIZES = 50, 11_392, 300_000
@@ -69,7 +70,7 @@ def test_a_supernet_step_is_one_launch_with_no_copy_or_allocation(active):
     model = space.supernet(Task(10, 3, 32, 32), Size(8, 16)).cuda()
     optimizer = OrthogonalSGD(model.parameters(), slots=model.slots(), backend="native")
     if active == "one path":
-        path = space.sample(torch.Generator().manual_seed(0))
+        path = space.sample(rng())
         model(torch.randn(4, 3, 32, 32, device="cuda"), path).sum().backward()
     else:
         for weight in model.parameters():

@@ -9,6 +9,7 @@ from ogl_ext import FilteredSGD, OrthogonalSGD
 from ogl_ext.kernels.self_test import self_test_problem
 from ogl_ext.spaces import Size, Task, get_space
 from python_tests.kernels.emulator import emulated
+from python_tests.torch_helpers import rng
 
 # The sizes of each slot's tensors, the rank, the parameter groups, and the launches of one step.
 PACKINGS = {
@@ -23,7 +24,7 @@ PACKINGS = {
 
 
 def trained(sizes, rank, groups, device="cpu", steps=2):
-    generator = torch.Generator().manual_seed(0)
+    generator = rng()
     slots = [[torch.randn(n, generator=generator).to(device) for n in slot] for slot in sizes]
     weights = [weight for slot in slots for weight in slot]
     optimizer = OrthogonalSGD(

@@ -12,6 +12,7 @@ from ogl_ext.data import load_data
 from ogl_ext.layers import Chain, function
 from ogl_ext.spaces import SPACES, Choice, Size, Task, get_space
 from ogl_ext.workflows.model_file import save_model
+from python_tests.torch_helpers import rng
 
 OWN = f"{__name__}:own_space"
 SIZE = Size(cells=3, channels=4)
@@ -32,7 +33,7 @@ def stored(request, tmp_path_factory, write_stripes):
     folder, name = tmp_path_factory.mktemp("model"), request.param
     data, space = load_data(write_stripes(folder / "stripes.npz")), get_space(name)
     torch.manual_seed(0)
-    network = space.network(space.sample(torch.Generator().manual_seed(0)), Task(3, 1, 8, 8), SIZE)
+    network = space.network(space.sample(rng()), Task(3, 1, 8, 8), SIZE)
     save_model(folder / "model.safetensors", network, space, name, SIZE, data)
     return folder, name
 
@@ -81,7 +82,7 @@ def test_only_the_images_are_converted_to_the_native_layout(name, channels, monk
 
     monkeypatch.setattr(function, "run", watched)
     architecture, images = (
-        space.sample(torch.Generator().manual_seed(0)),
+        space.sample(rng()),
         torch.rand(2, channels, 16, 16),
     )
     space.supernet(task, SIZE)(images, architecture)

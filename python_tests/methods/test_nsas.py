@@ -6,6 +6,7 @@ import torch
 
 from ogl_ext.methods.nsas import Archive
 from ogl_ext.spaces import get_space, parse_architecture
+from python_tests.torch_helpers import rng
 
 NB201 = get_space("nb201")
 
@@ -53,7 +54,7 @@ def test_the_nearest_entry_gives_way_only_to_a_more_novel_sample():
 
 
 def test_each_kind_of_cell_ends_more_varied_than_random_ones():
-    space, generator = get_space("darts"), torch.Generator().manual_seed(0)
+    space, generator = get_space("darts"), rng()
     archive, samples = Archive(space, 8), [space.sample(generator) for _ in range(60)]
     for sample in samples:
         archive.update(sample, generator)

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from ogl_ext import FilteredSGD, OrthogonalSGD
+from python_tests.torch_helpers import rng
 
 SETTINGS = {"lr": 0.1, "momentum": 0.9, "weight_decay": 0.01}
 # A short `refresh` lets the filters take effect within a few steps.
@@ -35,7 +36,7 @@ def train(optimizer, seeds=range(3)):
     for seed in seeds:
         for parameter in parameters_of(optimizer):
             if parameter.requires_grad:
-                generator = torch.Generator().manual_seed(seed)
+                generator = rng(seed)
                 parameter.grad = torch.randn(parameter.shape, generator=generator)
         optimizer.step()
         optimizer.zero_grad()

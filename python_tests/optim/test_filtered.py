@@ -9,11 +9,11 @@ from ogl_ext import FilteredSGD
 from ogl_ext.errors import InputError
 from python_tests.optim.oracle import array
 from python_tests.optim.samples import SETTINGS
-from python_tests.torch_helpers import assert_identical
+from python_tests.torch_helpers import assert_identical, rng
 
 
 def random(shape, seed):
-    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+    return torch.randn(shape, generator=rng(seed))
 
 
 def steps(optimizer, seeds):

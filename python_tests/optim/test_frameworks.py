@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from ogl_ext import FilteredSGD, OrthogonalSGD
 from python_tests.optim.samples import SETTINGS, for_each_optimizer, maker, new_model, train
-from python_tests.torch_helpers import assert_identical
+from python_tests.torch_helpers import assert_identical, rng
 
 CLIP = 0.05
 # These two protect nothing, so they must train just as torch's SGD does.
@@ -19,7 +19,7 @@ UNPROTECTED = [
 
 
 def samples():
-    inputs = torch.randn(16, 6, generator=torch.Generator().manual_seed(0))
+    inputs = torch.randn(16, 6, generator=rng())
     return [{"x": x, "labels": x[:3].argmax()} for x in inputs]
 
 

@@ -22,6 +22,7 @@ from ogl_ext.runs import (
     tensors,
 )
 from python_tests.data.samples import seeded
+from python_tests.torch_helpers import assert_identical
 
 
 @pytest.fixture
@@ -72,7 +73,7 @@ def test_tensors_keep_values_type_layout_and_sharing(run):
     ]
     run.save_checkpoint(state)
     loaded = run.load_checkpoint()
-    torch.testing.assert_close(loaded, state, rtol=0, atol=0)
+    assert_identical(loaded, state)
     assert loaded[0].stride() == weight.stride()
     assert loaded[0].data_ptr() == loaded[1].data_ptr()
 

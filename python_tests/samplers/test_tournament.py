@@ -10,12 +10,13 @@ from ogl_ext.errors import InputError
 from ogl_ext.samplers import SAMPLERS
 from ogl_ext.spaces import Choice, Size, Task, get_space
 from ogl_ext.spaces.choice_space import ChoiceSpace
+from python_tests.torch_helpers import rng
 
 CPU, TASK, SIZE = torch.device("cpu"), Task(3, 1, 8, 8), Size(3, 4)
 
 
 def step(seed):
-    return SimpleNamespace(generator=torch.Generator().manual_seed(seed))
+    return SimpleNamespace(generator=rng(seed))
 
 
 @given(st.sampled_from(["darts", "nb201"]), st.integers(1, 6), st.integers(0, 999))

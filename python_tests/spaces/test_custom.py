@@ -16,6 +16,7 @@ from ogl_ext.errors import InputError
 from ogl_ext.spaces import Choice, Limits, Size, Task, get_space, parse_architecture
 from ogl_ext.spaces.choice_space import ChoiceSpace
 from ogl_ext.spaces.cost import measure
+from python_tests.torch_helpers import rng
 
 PAGE = (Path(__file__).parents[2] / "docs" / "own-space.md").read_text(encoding="utf-8")
 EXAMPLE = re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1]
@@ -61,7 +62,7 @@ def test_costs_and_limits(space):
     with pytest.raises(InputError, match=f"is {least}"):
         Limits(space, TASK, SIZE, max_params=least - 1).check()
     limits = Limits(space, TASK, SIZE, max_params=least, max_skips=0)
-    assert limits.sample(3, torch.Generator().manual_seed(0)) == [(2, 2, 2)]
+    assert limits.sample(3, rng()) == [(2, 2, 2)]
 
 
 @pytest.mark.parametrize(

@@ -3,11 +3,11 @@ from itertools import combinations
 from xml.etree import ElementTree
 
 import pytest
-import torch
 from torch import nn
 
 from ogl_ext.spaces import Choice, draw_svg, draw_text, get_space, parse_architecture
 from ogl_ext.spaces.choice_space import ChoiceSpace
+from python_tests.torch_helpers import rng
 
 
 def find(element, tag):
@@ -26,7 +26,7 @@ def overlap(a, b):
 @pytest.mark.parametrize("seed", range(5))
 def test_every_edge_is_drawn_once_and_no_boxes_overlap(name, seed):
     space = get_space(name)
-    architecture = space.sample(torch.Generator().manual_seed(seed))
+    architecture = space.sample(rng(seed))
     panels = find(ElementTree.fromstring(draw_svg(space, architecture)), "g")
     for graph, panel in zip(architecture, panels, strict=True):
         drawn = Counter(text.text for text in find(panel, "text") if text.text in space.operations)

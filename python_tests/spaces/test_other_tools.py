@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from ogl_ext.errors import InputError
 from ogl_ext.spaces import get_space, parse_architecture
 from ogl_ext.spaces.graph import Edge
+from python_tests.torch_helpers import rng
 
 DARTS, NB201 = get_space("darts"), get_space("nb201")
 V2 = parse_architecture("DARTS_V2")[1]
@@ -27,7 +28,7 @@ EXAMPLE = {
 
 
 def drawn(space, seed):
-    return space.sample(torch.Generator().manual_seed(seed))
+    return space.sample(rng(seed))
 
 
 def cells(genotype, edge, concat=(2, 3, 4, 5)):

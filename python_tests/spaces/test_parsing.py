@@ -3,7 +3,6 @@ import re
 from pathlib import Path
 
 import pytest
-import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -18,6 +17,7 @@ from ogl_ext.spaces import (
     parse_architecture,
     read_architecture,
 )
+from python_tests.torch_helpers import rng
 
 DARTS, V2 = parse_architecture("DARTS_V2")
 TEXT = DARTS.to_text(V2)
@@ -117,7 +117,7 @@ def test_files_and_run_folders(tmp_path, encoding):
 @given(st.sampled_from(list(SPACES)), st.integers(0, 2**32), st.booleans())
 def test_what_is_written_is_read_back(name, seed, as_path):
     space = get_space(name)
-    architecture = space.sample(torch.Generator().manual_seed(seed))
+    architecture = space.sample(rng(seed))
     architecture = space.decode(space.encode(architecture)) if as_path else architecture
     assert parse_architecture(space.to_text(architecture))[1] == architecture
     assert parse_architecture(json.dumps(space.to_json(architecture)))[1] == architecture

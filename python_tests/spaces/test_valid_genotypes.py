@@ -7,6 +7,7 @@ from ogl_ext import run_search
 from ogl_ext.runs import read_json
 from ogl_ext.samplers import GdasSampler
 from ogl_ext.spaces import get_space
+from python_tests.torch_helpers import rng
 
 DARTS = get_space("darts")
 VALID = DARTS.valid_only()
@@ -20,7 +21,7 @@ def is_valid(genotype):
 
 @given(st.integers(0, 999))
 def test_every_way_to_an_architecture_gives_a_valid_one(seed):
-    generator = torch.Generator().manual_seed(seed)
+    generator = rng(seed)
     drawn = VALID.sample(generator)
     changed = [change(drawn, generator) for change in (VALID.mutate, VALID.exchange) * 5]
     derived = VALID.derive(list(torch.randn(28, 8, generator=generator)))
