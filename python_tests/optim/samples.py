@@ -8,7 +8,9 @@ import torch
 from torch import nn
 
 from ogl_ext import FilteredSGD, OrthogonalSGD
+from python_tests.torch_helpers import rng
 
+SETTINGS = {"lr": 0.1, "momentum": 0.9, "weight_decay": 0.01}
 # A short `refresh` lets the filters take effect within a few steps.
 KINDS = {"orthogonal": (OrthogonalSGD, {}), "filtered": (FilteredSGD, {"refresh": 2})}
 
@@ -34,7 +36,7 @@ def train(optimizer, seeds=range(3)):
     for seed in seeds:
         for parameter in parameters_of(optimizer):
             if parameter.requires_grad:
-                generator = torch.Generator().manual_seed(seed)
+                generator = rng(seed)
                 parameter.grad = torch.randn(parameter.shape, generator=generator)
         optimizer.step()
         optimizer.zero_grad()
@@ -49,7 +51,3 @@ def state_of(optimizer):
     """A copy of each parameter's momentum and protection."""
     state = copy.deepcopy(optimizer.state_dict()["state"])
     return {parameter: state[index] for index, parameter in enumerate(parameters_of(optimizer))}
-
-
-def assert_identical(actual, expected):
-    torch.testing.assert_close(actual, expected, rtol=0, atol=0)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ogl_ext.data.decoding import decode
-from ogl_ext.data.images import ArrayImages
+from ogl_ext.data.images import ArrayImages, Request
 from ogl_ext.data.limits import MIN_SIDE
 from ogl_ext.data.preprocessing import Preprocessing
 from ogl_ext.data.readers import npz
@@ -15,22 +15,22 @@ from ogl_ext.data.workers import for_each_image
 from ogl_ext.errors import InputError
 
 # A name, and either its H×W×C bytes or why it could not be read.
-Input = tuple[str, np.ndarray | InputError]
+NamedImage = tuple[str, np.ndarray | InputError]
 
 
-def read_inputs(paths: Sequence[str | Path], preprocessing: Preprocessing) -> Iterator[Input]:
+def read_inputs(paths: Sequence[str | Path], preprocessing: Preprocessing) -> Iterator[NamedImage]:
     """Image files, the files under folders, and the images in .npz files, in order."""
     files = [file for path in paths for file in _expand(Path(path))]
 
-    def read_file(index: int) -> np.ndarray | InputError | None:
-        if files[index].suffix.lower() == ".npz":
+    def read_file(file: Path) -> np.ndarray | InputError | None:
+        if file.suffix.lower() == ".npz":
             return None
         try:
-            return _read_image(files[index], preprocessing)
+            return _read_image(file, preprocessing)
         except InputError as error:
             return error
 
-    for file, image in zip(files, for_each_image(read_file, len(files), "", None), strict=True):
+    for file, image in zip(files, for_each_image(read_file, files, "", None), strict=True):
         if image is not None:
             yield str(file), image
             continue
@@ -55,14 +55,14 @@ def _read_image(path: Path, preprocessing: Preprocessing) -> np.ndarray:
     return _fit(preprocessing.to_bytes(image, path), preprocessing, path)
 
 
-def _read_arrays(path: Path, preprocessing: Preprocessing) -> Iterator[Input]:
+def _read_arrays(path: Path, preprocessing: Preprocessing) -> Iterator[NamedImage]:
     archive = npz.Archive(path)
     keys = list(archive.image_keys().values())
     if not keys:
         raise InputError(f"{path}: has no array of images. Save it under the key images.")
+    request = Request(None, preprocessing.value_range, version=preprocessing.reader_version)
     for key in keys:
-        scale, version = preprocessing.value_range, preprocessing.reader_version
-        images = ArrayImages(archive.read(key), f"{path}[{key}]", scale, version)
+        images = ArrayImages(archive.read(key), f"{path}[{key}]", request)
         if images.sizes[0].min() < MIN_SIDE:  # one H×W×3 image reads as H images of W×3
             raise InputError(
                 f"{path}[{key}]: reads as {len(images.array):,} images with a side under "
