@@ -15,8 +15,7 @@ import searches
 from searches import Figures
 
 from ogl_ext.studies.intervals import mean_estimate, tau_b
-from ogl_ext.studies.tables import with_interval
-from ogl_ext.workflows.reopen import reopen_search
+from ogl_ext.studies.reopen import reopen_search
 
 VARIANTS: dict[str, dict[str, Any]] = {
     "none": {"method": "none"},
@@ -28,7 +27,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
 
 def judge(arguments: argparse.Namespace, run: Path, seed: int) -> Figures:
     reopened = reopen_search(run, space=arguments.space)
-    truth = searches.judged_cells(arguments, reopened.job.space, seed)
+    truth = searches.judged_cells(arguments, reopened.setup.space, seed)
     scores = list(map(reopened.scorer.score, truth))
     return {
         "Tau of supernet loss": tau_b([-score.loss for score in scores], list(truth.values())),
@@ -67,7 +66,7 @@ def main() -> None:
     for variant, runs in columns.items():
         for name in plain[0]:
             gains = [run[name] - base[name] for run, base in zip(runs, plain, strict=True)]
-            print(f"{variant}, {name}: {with_interval(mean_estimate(gains), '{:+.3f}')}")
+            print(f"{variant}, {name}: {mean_estimate(gains):+.3f}")
 
 
 if __name__ == "__main__":

@@ -18,23 +18,23 @@ from searches import Figures
 from ogl_ext.runs import read_json
 from ogl_ext.spaces import Size, Task, get_space
 from ogl_ext.studies.intervals import tau_b
-from ogl_ext.workflows.evidence import selection_scores
-from ogl_ext.workflows.reopen import reopen_search
-from ogl_ext.workflows.settings_file import read_settings
+from ogl_ext.studies.reopen import reopen_search
 
 
 def taus(arguments: argparse.Namespace, run: Path, seed: int) -> Figures:
     """The same figures as `ogl ranking` gives, on one half of the table."""
     reopened = reopen_search(run, space=arguments.space)
-    job = reopened.job
-    truth = searches.judged_cells(arguments, job.space, seed)
-    pool, inherited = reopened.evidence(truth), list(map(reopened.scorer.score, truth))
+    setup = reopened.setup
+    truth = searches.judged_cells(arguments, setup.space, seed)
+    pool, inherited = list(map(reopened.evidence, truth)), list(map(reopened.scorer.score, truth))
     scores: dict[str, list[float]] = {
-        "Live parameters": [job.space.live_params(a, job.task, job.network_size) for a in truth],
+        "Live parameters": [
+            setup.space.live_params(a, setup.task, setup.network_size) for a in truth
+        ],
         "Capacity": [each.capacity for each in pool],
         "Supernet accuracy": [score.accuracy for score in inherited],
         "Supernet loss": [-score.loss for score in inherited],
-        "Selection score": selection_scores(job.settings.selection, pool),
+        "Selection score": reopened.selection_scores(pool),
     }
     found = {name: tau_b(values, list(truth.values())) for name, values in scores.items()}
     return found | {"Mean inherited accuracy": fmean(scores["Supernet accuracy"])}
@@ -69,7 +69,7 @@ def searched(arguments: argparse.Namespace, seed: int, limit: int | None) -> Pat
         seed=seed,
         max_params=limit,
         retrain=False,
-        **read_settings(arguments.settings) if arguments.settings else {},
+        settings=arguments.settings,
     )
 
 

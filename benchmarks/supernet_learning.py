@@ -11,8 +11,8 @@ import searches
 from searches import Figures
 
 from ogl_ext.runs import read_json
+from ogl_ext.studies.reopen import reopen_search
 from ogl_ext.studies.truth import sample_space
-from ogl_ext.workflows.reopen import reopen_search
 
 CELLS = 100
 
@@ -21,7 +21,7 @@ def measure(arguments: argparse.Namespace, seed: int) -> Figures:
     settings = {"data": arguments.data, "space": arguments.space, "seed": seed}
     run = searches.search(arguments.out / f"seed{seed}", **settings)
     result, reopened = read_json(run / "result.json"), reopen_search(run, space=arguments.space)
-    drawn = sample_space(reopened.job.space, CELLS, seed)
+    drawn = sample_space(reopened.setup.space, CELLS, seed)
     return {
         "The winner's inherited accuracy": result["supernet_accuracy"],
         f"Mean over {CELLS} uniform draws": fmean(map(reopened.supernet_score, drawn)),

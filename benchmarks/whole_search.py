@@ -17,10 +17,10 @@ from searches import Figures
 
 from ogl_ext import load_model
 from ogl_ext.data import read_inputs
+from ogl_ext.deploy.export import INPUT, export_onnx
+from ogl_ext.deploy.predict import Prediction, predict
 from ogl_ext.runs import read_json
 from ogl_ext.runs.metrics import read_metrics
-from ogl_ext.workflows.export import INPUT, export_onnx
-from ogl_ext.workflows.predict import Prediction, predict
 
 
 def on_files(run: Path, folder: Path) -> Figures:

@@ -1,4 +1,5 @@
 import os
+import signal
 
 # Parallel workers already fill the cores, and OpenMP threads that spin would starve each other.
 if "PYTEST_XDIST_WORKER" in os.environ:
@@ -16,6 +17,25 @@ settings.load_profile("seeded")
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture
+def signal_at(monkeypatch):
+    """Raises a signal during one call of a method. Returns a list of each call's step index."""
+
+    def install(owner, name, call, number=signal.SIGTERM):
+        original, calls = getattr(owner, name), []
+
+        def wrapped(*arguments):
+            calls.append(getattr(arguments[0], "index", None))
+            if len(calls) == call:
+                signal.raise_signal(number)
+            return original(*arguments)
+
+        monkeypatch.setattr(owner, name, wrapped)
+        return calls
+
+    return install
 
 
 def _write_stripes(path, count=60, side=8, classes=3, seed=0):

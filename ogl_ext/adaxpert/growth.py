@@ -11,10 +11,12 @@ from typing import Self
 import numpy as np
 import torch
 
-from ogl_ext.data import Data, Split
+from ogl_ext.config.flags import Values
+from ogl_ext.data import Data, Preprocessing, Split
+from ogl_ext.data.wording import listed
+from ogl_ext.deploy.model_file import Classifier
 from ogl_ext.errors import InputError
 from ogl_ext.runs import load_tensors, save_tensors
-from ogl_ext.workflows.model_file import Classifier
 
 _SPLITS = {"train": "training", "valid": "validation", "test": "test"}
 _KIND = "splits"
@@ -87,6 +89,22 @@ def continue_from(data: Data, ledger: Ledger, model: Classifier | None) -> Data:
     return with_fingerprint(data)
 
 
+def check_same_input(asked: Values, like: Preprocessing) -> None:
+    if asked.get("reader_version", like.reader_version) != like.reader_version:
+        raise InputError(
+            f"The first call fixed --reader-version at {like.reader_version}. Leave it out, or "
+            "start afresh with another --out."
+        )
+    size, crops = asked.get("image_size"), like.centre_crop is not None
+    resized = size is not None and (size, size) != (like.height, like.width)
+    if resized or asked.get("resized_crops", crops) != crops:
+        raise InputError(
+            f"The first call fixed the input at {like.height}×{like.width}, "
+            f"{'with' if crops else 'without'} resized crops. Leave out --image-size and "
+            "--resized-crops, or start afresh with another --out."
+        )
+
+
 def with_fingerprint(data: Data) -> Data:
     """`data`, with a fingerprint of its classes and of its training and validation images."""
     digest = hashlib.sha256(json.dumps([data.classes, len(data.train)]).encode())
@@ -94,11 +112,6 @@ def with_fingerprint(data: Data) -> Data:
         digest.update(split.keys.astype("<u8").tobytes())
         digest.update(split.labels.numpy().astype("<i8").tobytes())
     return replace(data, fingerprint=digest.hexdigest()[:32])
-
-
-def listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(map(repr, names[:_NAMES_SHOWN])) + more
 
 
 def _joined(data: Data) -> tuple[Split, np.ndarray]:

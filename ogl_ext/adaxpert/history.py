@@ -7,17 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from ogl_ext.adaxpert.growth import Ledger
-from ogl_ext.adaxpert.settings import SPACE, checked
+from ogl_ext.adaxpert.settings import SPACE
+from ogl_ext.deploy.model_file import MODEL_FILE
+from ogl_ext.engine.record import CONFIG, read_config
 from ogl_ext.errors import InputError
 from ogl_ext.runs import RunFolder, read_json, write_bytes, write_json
 from ogl_ext.runs.files import read_record
 from ogl_ext.spaces import get_space
 from ogl_ext.spaces.mobilenet_network import Stages
-from ogl_ext.workflows import config, model_file
 
 FILE = "history.json"
 _LEDGER = "splits.safetensors"
-_PUBLISHED = (model_file.FILE, "architecture.json", config.FILE, "report.html")
+_PUBLISHED = (MODEL_FILE, "architecture.json", CONFIG, "report.html")
 _RECORDED = (
     *("model", "adapted", "reason", "accuracy_drop", "distance", "architecture"),
     *("params", "madds", "test_accuracy", "classes", "samples", "seconds"),
@@ -31,11 +32,12 @@ class History:
         """With `can_start`, a refusal may advise --start, which the call does not have yet."""
         self.path = path
         try:
-            self._started = (path / config.FILE).is_file()
+            self._started = (path / CONFIG).is_file()
         except OSError as error:
             raise InputError(f"--out {path}: {error.strerror}. Choose another.") from error
-        if self._started and (command := read_json(path / config.FILE).get("command")) != "adapt":
-            settings = read_json(path / config.FILE).get("settings")
+        config = read_json(path / CONFIG) if self._started else {}
+        if self._started and (command := config.get("command")) != "adapt":
+            settings = config.get("settings")
             fits = isinstance(settings, dict) and settings.get("space") == SPACE
             raise InputError(
                 f"{path} holds a run of `ogl {command}`, which is never overwritten. Choose "
@@ -57,20 +59,20 @@ class History:
     def given(self, resume: bool) -> dict[str, Any]:
         """The flags that built the current model or, with `resume`, began the next."""
         for model in range(self.models + resume, 0, -1):
-            file = self.folder(model) / config.FILE
+            file = self.folder(model) / CONFIG
             if model == self.models or file.exists():
-                return checked(read_record(file, given=dict)["given"])
+                return read_record(file, given=dict)["given"]
         return {}
 
     def reading(self) -> dict[str, Any]:
         """The way of reading files that the first model was begun with."""
-        if not (self.folder(1) / config.FILE).exists():
+        if not (self.folder(1) / CONFIG).exists():
             return {}
-        return {"reader_version": config.read_config(self.folder(1))["settings"]["reader_version"]}
+        return {"reader_version": read_config(self.folder(1))["settings"]["reader_version"]}
 
     def start(self) -> Stages | None:
         """The architecture that the first model was begun with."""
-        file = self.folder(1) / config.FILE
+        file = self.folder(1) / CONFIG
         return (
             get_space(SPACE).from_json(read_json(file)["architecture"]) if file.exists() else None
         )
@@ -84,7 +86,7 @@ class History:
             if self._read_calls() != self.calls:
                 raise InputError(f"{self.path}: another call has just changed it. Call again.")
             if not self._started:
-                folder.write_json(config.FILE, {"command": "adapt"})
+                folder.write_json(CONFIG, {"command": "adapt"})
                 self._started = True
             if not self.calls:
                 folder.write_json(FILE, {"calls": []})

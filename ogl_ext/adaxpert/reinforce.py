@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from ogl_ext.adaxpert.controller import Controller, Proposals
-from ogl_ext.adaxpert.settings import Options
+from ogl_ext.adaxpert.settings import AdaptSettings
 from ogl_ext.spaces.mobilenet_network import Stages
 from ogl_ext.training import seeded_generator
 
@@ -17,7 +17,12 @@ class Reinforce:
     """A step depends only on the seed, its index, the rewards and `state_dict`."""
 
     def __init__(
-        self, controller: Controller, previous: Stages, distance: float, options: Options, seed: int
+        self,
+        controller: Controller,
+        previous: Stages,
+        distance: float,
+        options: AdaptSettings,
+        seed: int,
     ) -> None:
         self.controller = controller
         self.index = 0

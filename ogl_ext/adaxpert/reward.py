@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
 from typing import NamedTuple
 
+from ogl_ext.engine.setup import Setup
 from ogl_ext.spaces import Network
 from ogl_ext.spaces.mobilenet import SMALLEST
 from ogl_ext.spaces.mobilenet_network import Stages
-from ogl_ext.training import Score, Scorer
-from ogl_ext.workflows.job import Job
+from ogl_ext.training import Score
 
 # The price is divided by the distance, which is 0 when unchanged data is forced.
 LEAST_DISTANCE = 1e-3
@@ -32,35 +31,23 @@ class Reward:
     """The paper's Equation 5, with cost counted in multiples of the smallest architecture's."""
 
     def __init__(
-        self, job: Job, supernet: Network, previous: Stages, distance: float, trade_off: float
+        self, setup: Setup, supernet: Network, previous: Stages, distance: float, trade_off: float
     ) -> None:
-        self._job = job
+        self._setup = setup
         self._supernet = supernet
         self._previous = previous
-        self._cost = partial(job.space.cost, task=job.task, size=job.network_size)
-        self._price = trade_off / max(distance, LEAST_DISTANCE) / self._cost(SMALLEST).madds
-        self._calibration = job.inputs.calibration(
-            job.data.train, job.settings.batch_size, job.settings.calibration_batches
-        )
+        self._price = trade_off / max(distance, LEAST_DISTANCE) / setup.cost(SMALLEST).madds
         self._previous_accuracy: dict[tuple[int, int], float] = {}
 
     def on_batch(self, architectures: Sequence[Stages], step: int) -> list[Outcome]:
         """On the batch of validation images whose turn it is at this step."""
-        size = self._job.settings.screen_images
-        start = size * (step % max(1, len(self._job.data.valid) // size))
+        size = self._setup.settings.selection.screen_images
+        start = size * (step % max(1, len(self._setup.data.valid) // size))
         return self.on_images(architectures, start, start + size)
 
     def on_images(self, architectures: Sequence[Stages], start: int, stop: int) -> list[Outcome]:
         """Both accuracies come from the same images, so that their difficulty cancels."""
-        job = self._job
-        scorer = Scorer(
-            self._supernet,
-            self._calibration,
-            lambda skip: job.inputs.evaluation(
-                job.data.valid, job.settings.batch_size, slice(start + skip, stop)
-            ),
-            job.task.classes,
-        )
+        scorer = self._setup.scorer(self._supernet, stop, start)
 
         def accuracy(architecture: Stages) -> float:
             score = scorer.score(architecture)
@@ -73,10 +60,10 @@ class Reward:
         return [self._outcome(each, accuracy(each), before) for each in architectures]
 
     def _outcome(self, architecture: Stages, accuracy: float, before: float) -> Outcome:
-        cost, settings = self._cost(architecture), self._job.settings
+        cost, settings = self._setup.cost(architecture), self._setup.settings.selection
         limits = zip(cost, (settings.max_params, settings.max_madds), strict=True)
         excess = max([0.0, *(used / limit - 1 for used, limit in limits if limit)])
-        added = cost.madds - self._cost(self._previous).madds
+        added = cost.madds - self._setup.cost(self._previous).madds
         if math.isnan(accuracy):
             # Being cheap earns it nothing.
             return Outcome(-before - self._price * max(added, 0) - excess, 0.0, cost.madds, False)

@@ -4,27 +4,27 @@ from collections.abc import Mapping
 from typing import Any
 
 from ogl_ext.adaxpert.condition import Change
-from ogl_ext.adaxpert.growth import listed
 from ogl_ext.adaxpert.history import History
-from ogl_ext.adaxpert.settings import Options
-from ogl_ext.workflows.data_summary import accuracy_rows, data_rows, warn_of_skipped_files
-from ogl_ext.workflows.display import Display, format_duration
-from ogl_ext.workflows.job import Job
-from ogl_ext.workflows.retraining import retraining_schedule
+from ogl_ext.adaxpert.settings import AdaptSettings
+from ogl_ext.data.wording import listed
+from ogl_ext.engine.data_summary import accuracy_rows, data_rows, warn_of_skipped_files
+from ogl_ext.engine.display import Display, format_duration
+from ogl_ext.engine.setup import Setup
+from ogl_ext.phases.standalone import standalone_schedule
 
 NO_CHANGE = "no change needed"
 
 
-def print_data(display: Display, job: Job, history: History) -> None:
-    rows = data_rows(job.data) | {
+def print_data(setup: Setup, history: History) -> None:
+    rows = data_rows(setup.data) | {
         "Current model": str(history.current or "none yet"),
-        "Device": f"{job.device}; {job.backend} back end",
+        "Device": f"{setup.device}; {setup.backend} back end",
     }
-    display.table(f"Call {len(history.calls) + 1}", rows)
-    warn_of_skipped_files(display, job.data)
+    setup.display.table(f"Call {len(history.calls) + 1}", rows)
+    warn_of_skipped_files(setup.display, setup.data)
 
 
-def print_change(display: Display, change: Change, options: Options, reason: str) -> None:
+def print_change(display: Display, change: Change, options: AdaptSettings, reason: str) -> None:
     rows = {
         "Accuracy": f"{change.accuracy_before:.2%} on the data that it was built from, "
         f"{change.accuracy_now:.2%} on this data",
@@ -35,19 +35,19 @@ def print_change(display: Display, change: Change, options: Options, reason: str
     display.table("The current model", rows)
 
 
-def print_schedule(display: Display, job: Job, options: Options, first: bool) -> None:
-    settings, (feed, recipe) = job.settings, retraining_schedule(job)
-    length = f"{settings.steps:,} steps" if settings.steps else f"{settings.epochs:,} epochs"
-    rows = {"Supernet": f"{settings.channels} channels; {length}, method {settings.method}"}
+def print_schedule(setup: Setup, options: AdaptSettings, first: bool) -> None:
+    settings, (feed, recipe) = setup.settings, standalone_schedule(setup)
+    asked, candidates = settings.supernet, settings.selection.candidates
+    length = f"{asked.steps:,} steps" if asked.steps else f"{asked.epochs:,} epochs"
+    rows = {"Supernet": f"{asked.channels} channels; {length}, method {asked.method}"}
     if not first:
-        rows["Controller"] = f"{settings.candidates:,} candidates, lambda {options.trade_off:g}"
-    rows["Retraining"] = (
-        f"{settings.retrain_channels} channels; {recipe.steps:,} steps of {feed.batch_size} images"
-    )
-    display.table(f"Plan ({settings.preset} preset, seed {settings.seed})", rows)
+        rows["Controller"] = f"{candidates:,} candidates, lambda {options.trade_off:g}"
+    length = f"{recipe.steps:,} steps of {feed.batch_size} images"
+    rows["Retraining"] = f"{settings.retraining.channels} channels; {length}"
+    setup.display.table(f"Plan ({settings.run.preset} preset, seed {setup.seed})", rows)
 
 
-def print_result(display: Display, job: Job, history: History, result: Mapping[str, Any]) -> None:
+def print_result(setup: Setup, history: History, result: Mapping[str, Any]) -> None:
     size = f"{result['params']:,} parameters, {result['madds']:,} multiply-adds"
     outcome = "is the first" if result["adapted"] else f"stays: {NO_CHANGE}"
     if result["adapted"] and len(history.calls) > 1:
@@ -57,18 +57,20 @@ def print_result(display: Display, job: Job, history: History, result: Mapping[s
         size += f" (before: {before['madds']:,})"
     rows = {
         "Model": f"{result['model']} {outcome}",
-        "Architecture": job.space.to_text(job.space.from_json(result["architecture"])),
+        "Architecture": setup.space.to_text(setup.space.from_json(result["architecture"])),
         "Size": size,
-        **accuracy_rows(job.data, result),
+        **accuracy_rows(setup.data, result),
         "Time": format_duration(result["seconds"]),
         "Folder": str(history.path),
     }
-    display.table("Result", rows)
+    setup.display.table("Result", rows)
     if result["unlearnt_classes"]:
-        display.warn(
+        setup.display.warn(
             f"The model cannot predict the new classes {listed(result['unlearnt_classes'])}, "
             "since the drop is within the threshold. To learn them now, add --force."
         )
     for name in ("params", "madds"):
-        if result[name] > (getattr(job.settings, f"max_{name}") or result[name]):
-            display.warn(f"The current model is over --max-{name}. To replace it, add --force.")
+        if result[name] > (getattr(setup.settings.selection, f"max_{name}") or result[name]):
+            setup.display.warn(
+                f"The current model is over --max-{name}. To replace it, add --force."
+            )

@@ -1,4 +1,4 @@
-"""The `ogl` command. Each command is a module here with `add_arguments` and `run`."""
+"""The `ogl` command. It turns flags into calls, and errors into one line and an exit status."""
 
 import argparse
 import importlib
@@ -10,20 +10,23 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import Any, NoReturn
 
 from ogl_ext import __version__
+from ogl_ext.engine.display import printable, report
+from ogl_ext.engine.streams import Outlet
 from ogl_ext.errors import InputError
-from ogl_ext.workflows.display import printable, report
-from ogl_ext.workflows.streams import Outlet
 
-# Name and summary. The module is `ogl_ext.cli.NAME`, imported only when it is called.
-COMMANDS = {
+# Name and summary. A command's module is imported only when it is called. A job's is
+# `workflows/NAME.py`, with a `COMMAND`; a tool's is `cli/NAME.py`, with `add_arguments` and `run`.
+JOBS = {
     "search": "Train a supernet, select an architecture, retrain it and test it",
     "retrain": "Train one architecture from scratch and test it",
-    "describe": "Show the size of an architecture, and draw it",
-    "export": "Write a trained model as ONNX",
-    "predict": "Give the class and its probability for each image",
-    "forgetting": "Measure how much each method forgets as architectures train in turn",
-    "ranking": "Measure how well a search's scores order architectures",
     "adapt": "Adjust and retrain a model if its data has grown enough to need it",
+    "ranking": "Measure how well a search's scores order architectures",
+    "forgetting": "Measure how much each method forgets as architectures train in turn",
+}
+TOOLS = {
+    "predict": "Give the class and its probability for each image",
+    "export": "Write a trained model as ONNX",
+    "describe": "Show the size of an architecture, and draw it",
     "info": "Show versions, the back ends built, and the one in use",
 }
 # What these print is their whole result. The others write files, and go on without their output.
@@ -48,7 +51,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"ogl_ext {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for name, summary in COMMANDS.items():
+    for name, summary in (JOBS | TOOLS).items():
         commands.add_parser(name, help=summary)
     with _guarded_streams(essential=False):
         name = parser.parse_args(arguments[:1] or ["--help"]).command
@@ -59,9 +62,9 @@ def run_command(name: str, arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status: 2 for bad input, 128 + N after signal N."""
     try:
         with _guarded_streams(essential=name in _PRINTING):
-            command = importlib.import_module(f"{__name__}.{name}")
+            command = _import_command(name)
             parser = _Parser(
-                prog=f"ogl {name}", description=f"{COMMANDS[name]}.", allow_abbrev=False
+                prog=f"ogl {name}", description=f"{(JOBS | TOOLS)[name]}.", allow_abbrev=False
             )
             command.add_arguments(parser)
             with warnings.catch_warnings():
@@ -84,6 +87,15 @@ def run_command(name: str, arguments: Sequence[str] | None = None) -> int:
         return 0
     report(f"ogl {name}: error: {problem}")
     return 2
+
+
+def _import_command(name: str) -> Any:
+    module = name.replace("-", "_")
+    if name in TOOLS:
+        return importlib.import_module(f"ogl_ext.cli.{module}")
+    from ogl_ext.cli.jobs import JobCommand
+
+    return JobCommand(importlib.import_module(f"ogl_ext.workflows.{module}").COMMAND)
 
 
 @contextmanager

@@ -6,11 +6,11 @@ import re
 from dataclasses import astuple, replace
 from pathlib import Path
 
+from ogl_ext.engine.display import Display
 from ogl_ext.errors import InputError
 from ogl_ext.runs import read_text
 from ogl_ext.spaces import Size, Task, draw_svg, draw_text, get_space, read_architecture
 from ogl_ext.spaces.parsing import architecture_file
-from ogl_ext.workflows.display import Display
 
 CIFAR10 = Task(classes=10, channels=3, height=32, width=32)
 LIMIT = 100_000

@@ -3,8 +3,8 @@
 import argparse
 
 from ogl_ext.cli.model_flags import add_model_flags
-from ogl_ext.workflows.display import Display
-from ogl_ext.workflows.export import CHECKED_BATCHES, export_onnx
+from ogl_ext.deploy.export import CHECKED_BATCHES, export_onnx
+from ogl_ext.engine.display import Display
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,10 +5,10 @@ import json
 
 import torch
 
+from ogl_ext.engine.display import Display
+from ogl_ext.engine.record import versions
 from ogl_ext.kernels import backend_info
 from ogl_ext.training import resolve_device
-from ogl_ext.workflows.config import versions
-from ogl_ext.workflows.display import Display
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

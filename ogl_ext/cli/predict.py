@@ -4,11 +4,11 @@ import argparse
 import json
 
 from ogl_ext.cli.model_flags import add_model_flags
+from ogl_ext.deploy.model_file import load_model
+from ogl_ext.deploy.predict import Prediction, predict
+from ogl_ext.engine.display import Display, printable
 from ogl_ext.errors import InputError
 from ogl_ext.training import resolve_device
-from ogl_ext.workflows.display import Display, printable
-from ogl_ext.workflows.model_file import load_model
-from ogl_ext.workflows.predict import Prediction, predict
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,1 +1,1 @@
-"""The two studies of the OGL paper: forgetting in stages, and how well a supernet ranks."""
+"""The measurements behind `forgetting` and `ranking`."""

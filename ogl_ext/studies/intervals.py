@@ -6,6 +6,7 @@ from statistics import NormalDist, fmean, stdev
 from typing import NamedTuple
 
 import numpy as np
+from scipy.stats import kendalltau, t
 
 CONFIDENCE = 0.95
 _QUANTILE = (1 + CONFIDENCE) / 2
@@ -20,6 +21,13 @@ class Estimate(NamedTuple):
     value: float
     interval: tuple[float, float] | None = None
 
+    def __format__(self, form: str) -> str:
+        """Such as `0.65 [0.58, 0.71]`, for the form `.2f`."""
+        if math.isnan(self.value):
+            return "undefined"
+        value, *bounds = (format(number, form) for number in (self.value, *(self.interval or ())))
+        return f"{value} [{', '.join(bounds)}]" if bounds else value
+
 
 class Agreement(NamedTuple):
     """How well a score orders the architectures, and by how much it beats the baseline."""
@@ -30,8 +38,6 @@ class Agreement(NamedTuple):
 
 def mean_estimate(values: Sequence[float]) -> Estimate:
     """The mean, with Student's t interval."""
-    from scipy.stats import t
-
     mean = fmean(values)
     if len(values) < 2 or math.isnan(mean):
         return Estimate(mean)
@@ -41,8 +47,6 @@ def mean_estimate(values: Sequence[float]) -> Estimate:
 
 def tau_b(first: Sequence[float] | np.ndarray, second: Sequence[float] | np.ndarray) -> float:
     """NaN if either side is constant."""
-    from scipy.stats import kendalltau
-
     if np.min(first) == np.max(first) or np.min(second) == np.max(second):
         return math.nan
     return float(kendalltau(first, second, method="asymptotic" if len(first) > 2 else "auto")[0])

@@ -5,14 +5,16 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from ogl_ext.studies.intervals import CONFIDENCE, mean_estimate, tau_b
+from ogl_ext.engine.display import Display
+from ogl_ext.studies.intervals import CONFIDENCE, Estimate, mean_estimate, tau_b
 from ogl_ext.studies.stages import CONTROL, PLAIN, Point
 
 MEASURES = ("forgetting", "new_accuracy", "final_accuracy", "order_tau")
 _LOWEST = {"forgetting": -1.0, "new_accuracy": 0.0, "final_accuracy": 0.0, "order_tau": -1.0}
+_HEADER = "Method", "Forgetting", "New architecture", "Mean at the end", "Order (tau-b)"
 
 # One seed's `architectures`, their accuracies `alone`, and each method's points in `curves`.
-Trial = dict[str, Any]
+SeedRecord = dict[str, Any]
 
 
 def measure(points: Sequence[Point], alone: Sequence[float]) -> dict[str, float]:
@@ -28,7 +30,7 @@ def measure(points: Sequence[Point], alone: Sequence[float]) -> dict[str, float]
     }
 
 
-def summarise(trials: Mapping[int, Trial], methods: Sequence[str]) -> dict[str, Any]:
+def summarise(trials: Mapping[int, SeedRecord], methods: Sequence[str]) -> dict[str, Any]:
     """The content of `result.json`."""
     values = {}
     for name in methods:
@@ -66,3 +68,19 @@ def _means(values: Mapping[str, Sequence[float]]) -> dict[str, Any]:
     }
     intervals = {key: estimate.interval for key, estimate in estimates.items()}
     return {key: estimate.value for key, estimate in estimates.items()} | {"intervals": intervals}
+
+
+def print_measures(display: Display, result: Mapping[str, Any]) -> None:
+    def row(name: str, entry: Mapping[str, Any], sign: str) -> list[str]:
+        *accuracies, order = (Estimate(entry[key], entry["intervals"][key]) for key in MEASURES)
+        points = [f"{each:{sign}.1%}".replace("%", "") for each in accuracies]
+        return [name, *points, f"{order:{sign}.2f}"]
+
+    methods, seeds = result["methods"], len(result["seeds"])
+    spread = f"mean of {seeds} seeds [{CONFIDENCE:.0%} interval]" if seeds > 1 else "one seed"
+    rows = [row(name, entry, "") for name, entry in methods.items()]
+    display.columns(f"Points of accuracy, {spread}", [_HEADER, *rows])
+    for other in (PLAIN, CONTROL):
+        paired = {name: entry["minus"].get(other) for name, entry in methods.items()}
+        if rows := [row(name, entry, "+") for name, entry in paired.items() if entry]:
+            display.columns(f"Minus {other}, paired by seed", [_HEADER, *rows])

@@ -1,30 +1,27 @@
-"""The stand-alone accuracies that a ranking is judged against: from a table, or by retraining."""
+"""The architectures that a ranking is judged on, and a table of their true accuracies."""
 
-import hashlib
-import json
 from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import NamedTuple
 
 import torch
 
 from ogl_ext.errors import InputError
-from ogl_ext.runs import read_json, read_table
+from ogl_ext.runs import read_table
 from ogl_ext.spaces import Architecture, Space, parse_architecture
 from ogl_ext.training import seeded_generator
-from ogl_ext.workflows.job import Job
-from ogl_ext.workflows.lifecycle import RESULT
-from ogl_ext.workflows.retrain import SECTIONS, run_retrain
-from ogl_ext.workflows.settings import Settings, in_sections
 
-CACHE = "retrained"
-# These say where and how a retraining runs, and not what it is.
-_LOCAL = ("data", "test_data", "device", "backend", "quiet", "checkpoint_seconds")
-# Newer than release 0.1. Their defaults are left out of a folder's name, to keep its old names.
-_ADDED = ("padding", "zoom", "turn", "balance", "undo_harm", "class_level", "reader_version")
 _DRAWS_PER_ARCHITECTURE = 100
+
+
+class Truth(NamedTuple):
+    """Stand-alone accuracies, out of `whole`."""
+
+    accuracies: Mapping[Architecture, float]
+    source: str = "retraining"
+    whole: int = 1
+    listed: int | None = None  # architectures in the table that these were drawn from
 
 
 def read_truth(path: Path, column: str, space: Space) -> dict[Architecture, float]:
@@ -66,21 +63,3 @@ def sample_space(space: Space, count: int, seed: int) -> list[Architecture]:
         if len(found) == count:
             break
     return list(found)
-
-
-def retrained_accuracy(run: Path, job: Job, architecture: Architecture) -> float:
-    """Test accuracy after retraining. Each retraining is a run of its own, which is kept."""
-    every = asdict(job.settings)
-    settings: dict[str, Any] = {name: every[name] for name in in_sections(*SECTIONS)}
-    text = job.space.to_text(architecture)
-    unnamed = [*_LOCAL, *(name for name in _ADDED if settings[name] == getattr(Settings, name))]
-    identity = [text, {name: value for name, value in settings.items() if name not in unnamed}]
-    out = run / CACHE / hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]
-    if (out / RESULT).is_file():
-        return read_json(out / RESULT)["test_accuracy"]
-    resume = out.is_dir()
-    if resume:
-        # A retraining that has begun stays on its device and back end.
-        del settings["device"], settings["backend"]
-    settings["quiet"] = True
-    return run_retrain(text, out=out, resume=resume, **settings)["test_accuracy"]

@@ -1,1 +1,1 @@
-"""Whole jobs: settings and presets, search, selection and retraining."""
+"""The jobs. Each file gives its command's flags and its list of phases."""

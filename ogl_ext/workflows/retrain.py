@@ -1,34 +1,29 @@
-"""A whole retraining: one given architecture, trained from scratch and tested."""
+"""`retrain`: one given architecture, trained from scratch and tested."""
 
 import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
+from ogl_ext.config.command import PYTHON_OBJECT, Command, FolderFlags, Invocation
+from ogl_ext.config.flags import Values
+from ogl_ext.config.settings import RETRAIN_FLAGS, DataSettings, TrainingSettings
 from ogl_ext.data.readers import DataSource
 from ogl_ext.data.readers.named import NAMES
+from ogl_ext.engine.display import Display
+from ogl_ext.engine.memory import check_memory
+from ogl_ext.engine.record import data_differences, is_run, read_config
+from ogl_ext.engine.run import Result
+from ogl_ext.engine.setup import Setup
+from ogl_ext.engine.start import read_data, start, with_full_paths
 from ogl_ext.errors import InputError
+from ogl_ext.phases.standalone import standalone_phases
 from ogl_ext.spaces import get_space, read_architecture
 from ogl_ext.training import resolve_device
-from ogl_ext.workflows import config
-from ogl_ext.workflows.display import Display
-from ogl_ext.workflows.job import PYTHON_OBJECT, Job, read_data, stored_source
-from ogl_ext.workflows.lifecycle import Request, Result, launch
-from ogl_ext.workflows.memory import check_memory
-from ogl_ext.workflows.presets import override
-from ogl_ext.workflows.retraining import retrain
-from ogl_ext.workflows.session import Session
-from ogl_ext.workflows.settings import FIELDS, Settings, flag, in_sections
-from ogl_ext.workflows.summary import build_result, print_plan
-
-SECTIONS = ("run", "data", "augmentation", "retraining")
-_PREFIX = "retrain_"
-# There is no supernet here, so `epochs` means `retrain_epochs`, and so on.
-SHORT_NAMES = {name.removeprefix(_PREFIX): name for name in FIELDS if name.startswith(_PREFIX)}
-del SHORT_NAMES["on_valid"]
+from ogl_ext.workflows.summary import print_plan, print_result
 
 
 def run_retrain(
@@ -45,37 +40,35 @@ def run_retrain(
     `architecture` is a run folder, a file, text, or the "architecture" of an earlier result.
     The other arguments are as in `run_search`.
     """
-    settings = {SHORT_NAMES.get(name, name): value for name, value in settings.items()}
-    request = Request.of("retrain", out, resume, data=data, test_data=test_data, **settings)
-    given = request.given
-    for name in given.keys() - in_sections(*SECTIONS):
-        raise InputError(f"{flag(name)} belongs to a search, not a retraining. Leave it out.")
-    text = _as_text(architecture)
+    invocation = COMMAND.invocation(
+        data=data, test_data=test_data, out=out, resume=resume, **settings
+    )
+    given, text = invocation.given, _as_text(architecture)
     space, parsed = read_architecture(text, get_space(given["space"]) if "space" in given else None)
-    given = {"space": space.name, "method": "none"} | given
-    resumed = resume and os.path.exists(Path(out or "", config.FILE))  # noqa: PTH110
-    is_run = os.path.isfile(Path(text, config.FILE))  # noqa: PTH113
-    run = config.read_config(Path(text)) if is_run and not resumed else None
-    if run is not None and not _is_its_data(run, request):
-        run = None  # an architecture that moves to other data takes the preset's settings
-    if run is not None:
-        given = override(_inherited(run["settings"], given), given)
+    earlier = _run_to_repeat(text, invocation)
+    inherited = _inherited(earlier["settings"], given) if earlier else {}
+    fixed = {"space": space.name, "method": "none"}
+    with start(replace(invocation, given=fixed | given, inherited=inherited), space) as run:
+        for departure in _departures(earlier, run.setup, given) if earlier else ():
+            run.display.warn(departure)
+        space.check(run.setup.task, run.setup.network_size, parsed)
+        check_memory(run.setup, None, parsed)
+        run.config["architecture"] = space.to_json(parsed)
+        phases = standalone_phases(space.to_json(parsed), method=None)
+        result = run.complete(phases, announce=print_plan)
+    print_result(run, result)
+    return result
 
-    def work(session: Session) -> Result:
-        print_plan(session.display, session.job, session.path, None)
-        session.write_architecture(space.to_json(parsed))
-        retrained = retrain(session, parsed)
-        return build_result(session.job, parsed, None, retrained, session.seconds) | {
-            "method": None
-        }
 
-    with launch(replace(request, given=given), space) as launched:
-        job = launched.job
-        for departure in _departures(run, job, request.given) if run else ():
-            launched.display.warn(departure)
-        space.check(job.task, job.network_size, parsed)
-        check_memory(job, parsed, job.network_size, job.settings.retrain_batch_size)
-        return launched.execute(work, space.to_json(parsed))
+COMMAND = Command(
+    "retrain",
+    run_retrain,
+    FolderFlags.flags() | RETRAIN_FLAGS,
+    common=("data", "out", "retrain_epochs", "retrain_channels", "flip", "preset", "resume"),
+    positional={"ARCH": "a run folder, a file, or the architecture as text"},
+    # There is no supernet here, so `epochs` means `retrain_epochs`, and so on.
+    short_names={item.name: f"retrain_{item.name}" for item in fields(TrainingSettings)},
+)
 
 
 def _as_text(architecture: Any) -> str:
@@ -88,46 +81,50 @@ def _as_text(architecture: Any) -> str:
     return repr(architecture)
 
 
-def _inherited(stored: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+def _run_to_repeat(source: str, invocation: Invocation) -> Values | None:
+    """The `config.json` of the architecture's run, unless it moves to other data.
+
+    The run's own data may have moved, or be a `Dataset`.
+    """
+    if not is_run(source) or (invocation.resume and is_run(invocation.out)):
+        return None
+    config = read_config(Path(source))
+    old, new = config["settings"]["data"], with_full_paths(invocation.given).get("data")
+    if new is None or new == old != PYTHON_OBJECT:
+        return config
+    if old not in NAMES and new not in NAMES:
+        with suppress(InputError):
+            asked = DataSettings.of(config["settings"] | invocation.given)
+            data = read_data(
+                asked, invocation.objects, Display(invocation.given.get("quiet", False))
+            )
+            return None if data_differences(config, data) else config
+    return None
+
+
+def _inherited(stored: Values, given: Values) -> Values:
     """All of a run's settings that a retraining reads; with a preset, those for its data."""
     if "preset" in given:
         # The paper's ImageNet recipe switches resized crops on.
-        names = [name for name in in_sections("data") if stored[name] or name != "resized_crops"]
-        return {name: stored[name] for name in names}
-    inherited = {name: stored[name] for name in in_sections(*SECTIONS) if name != "quiet"}
+        return {n: stored[n] for n in DataSettings.flags() if stored[n] or n != "resized_crops"}
+    inherited = {name: stored[name] for name in RETRAIN_FLAGS if name != "quiet"}
     # The run may come from another machine, so only what every machine has is asked for.
     for name, everywhere in (("device", "cpu"), ("backend", "torch")):
         if inherited[name] != everywhere:
             del inherited[name]
-    if resolve_device({**inherited, **given}.get("device", "auto")).type != "cuda":
+    if resolve_device((inherited | given).get("device", "auto")).type != "cuda":
         del inherited["bf16"], inherited["channels_last"]
     return inherited
 
 
-def _is_its_data(run: Mapping[str, Any], request: Request) -> bool:
-    """Whether the data asked for is the run's own. It may have moved, or be a `Dataset`."""
-    old, new = run["settings"]["data"], stored_source(request.given.get("data"))
-    if new is None or new == old != PYTHON_OBJECT:
-        return True
-    if old in NAMES or new in NAMES:
-        return False
-    reading = {name: (run["settings"] | request.given)[name] for name in in_sections("data")}
-    display = Display(quiet=request.given.get("quiet", False))
-    try:
-        data = read_data(Settings(**reading), request.objects, display)
-    except InputError:
-        return False
-    return data.fingerprint == run["data"].get("fingerprint")
-
-
-def _departures(run: Mapping[str, Any], job: Job, given: Mapping[str, Any]) -> Iterator[str]:
+def _departures(earlier: Values, setup: Setup, given: Values) -> Iterator[str]:
     """What keeps this retraining from repeating the run's, other than what was asked for."""
     if "preset" in given:
         return
-    if run["settings"]["bf16"] and not job.settings.bf16 and "bf16" not in given:
+    if earlier["settings"]["bf16"] and not setup.settings.run.bf16 and "bf16" not in given:
         yield "The run trained in bfloat16 on a GPU, and this one trains in float32."
-    read_alike = not any(name in given for name in in_sections("data") if name != "data")
+    read_alike = given.keys().isdisjoint(DataSettings.flags().keys() - {"data"})
     # The splits of `adapt` depend on its earlier calls.
-    if read_alike and run["command"] != "adapt":
-        for difference in config.data_differences(run["data"], config.describe_data(job.data)):
+    if read_alike and earlier["command"] != "adapt":
+        for difference in data_differences(earlier, setup.data):
             yield f"This is not an exact repeat of the run: {difference}."

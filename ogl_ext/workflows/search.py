@@ -1,24 +1,28 @@
-"""A whole search: train the supernet, select an architecture, retrain it and test it."""
+"""`search`: train the supernet, select an architecture, retrain it and test it."""
 
 import os
+from functools import partial
 from typing import Any
 
+from ogl_ext.config.command import PYTHON_OBJECT, Command, FolderFlags
+from ogl_ext.config.plugins import import_cost
+from ogl_ext.config.settings import FLAGS
 from ogl_ext.data.readers import DataSource
+from ogl_ext.engine.memory import check_memory
+from ogl_ext.engine.run import Phase, Result, Run
+from ogl_ext.engine.setup import Setup
+from ogl_ext.engine.start import start
 from ogl_ext.errors import InputError
 from ogl_ext.methods import METHODS
+from ogl_ext.phases.result import chosen_architecture, write_result
+from ogl_ext.phases.standalone import train_and_test
+from ogl_ext.phases.supernet import supernet_trainer, train_supernet
 from ogl_ext.samplers import SAMPLERS
-from ogl_ext.spaces import Architecture
-from ogl_ext.training import Trainer, seeded_generator
-from ogl_ext.workflows.candidates import CandidatePool, CostFunction, is_degenerate
-from ogl_ext.workflows.job import PYTHON_OBJECT, Job
-from ogl_ext.workflows.lifecycle import Request, Result, launch
-from ogl_ext.workflows.memory import check_memory
-from ogl_ext.workflows.plugins import configured, import_cost
-from ogl_ext.workflows.retraining import retrain
-from ogl_ext.workflows.selection import select
-from ogl_ext.workflows.session import Session
-from ogl_ext.workflows.summary import build_result, print_plan
-from ogl_ext.workflows.supernet import check_finite, load_supernet, save_supernet, supernet_trainer
+from ogl_ext.selection import SELECTORS
+from ogl_ext.selection.candidates import CandidatePool, CostFunction, is_degenerate
+from ogl_ext.selection.rounds import select
+from ogl_ext.training import seeded_generator
+from ogl_ext.workflows.summary import print_plan, print_result, search_plan
 
 
 def run_search(
@@ -36,95 +40,85 @@ def run_search(
     flags, as in `max_params=500_000`. `cost(network, image)` is held to `max_cost`.
     Raises `InputError` for bad input.
     """
-    request = Request.of(
-        "search", out, resume, data=data, test_data=test_data, cost=cost, **settings
+    invocation = COMMAND.invocation(
+        data=data, test_data=test_data, out=out, resume=resume, cost=cost, **settings
     )
-    for kind, table in (("sampler", SAMPLERS), ("method", METHODS)):
-        if kind in request.given:
-            # A misspelt name is refused before the data is read.
-            configured(kind, table, request.given[kind])
+    cost = invocation.objects.get("cost", invocation.given.get("cost"))
     if cost == PYTHON_OBJECT:
         raise InputError("--cost: that run's function was passed in Python. Pass it again there.")
     cost_function = import_cost(cost) if isinstance(cost, str) else cost
-    with launch(request) as launched:
-        job = launched.job
-        pool = CandidatePool(job, cost_function)
-        job.group.from_leader(pool.check)
-        _check_sizes(job)
-        # In a list, so that the search can drop it and free the supernet before retraining.
-        trainers = [supernet_trainer(job)]
-        return launched.execute(lambda session: _search(session, trainers, pool))
+    with start(invocation) as run:
+        pool = CandidatePool(run.setup, cost_function)
+        run.setup.group.from_leader(pool.check)
+        _check_sizes(run.setup)
+        phases: dict[str, Phase] = {
+            "supernet": partial(_train_and_draw, pool=pool),
+            "selection": partial(_select, pool=pool),
+            "retraining": train_and_test,
+            "result": write_result,
+        }
+        if not run.setup.settings.selection.retrain:
+            del phases["retraining"]
+        # Building a trainer for the plan also refuses bad options before anything is written.
+        plan = search_plan(run.setup, supernet_trainer(run.setup))
+        result = run.complete(phases, announce=partial(print_plan, search=plan))
+    print_result(run, result)
+    return result
 
 
-def _check_sizes(job: Job) -> None:
-    settings, typical = job.settings, job.space.sample(seeded_generator(0, "typical"))
-    check_memory(job, typical, job.supernet_size, settings.batch_size)
-    if settings.retrain:
-        job.space.check(job.task, job.network_size)
-        check_memory(job, typical, job.network_size, settings.retrain_batch_size)
-    if settings.half_resolution and not job.takes_halved_images(
-        job.space.covering(), job.supernet_size
+_TABLES = {"sampler": SAMPLERS, "method": METHODS, "selection": SELECTORS}
+COMMAND = Command(
+    "search",
+    run_search,
+    FolderFlags.flags() | FLAGS | {n: FLAGS[n].but(choices=table) for n, table in _TABLES.items()},
+    common=("data", "out", "max_params", "max_madds", "flip", "image_size", "preset", "resume"),
+)
+
+
+def _check_sizes(setup: Setup) -> None:
+    space, task, settings = setup.space, setup.task, setup.settings
+    typical = space.sample(seeded_generator(0, "typical"))
+    if settings.selection.retrain:
+        space.check(task, setup.network_size)
+    check_memory(setup, typical, typical if settings.selection.retrain else None)
+    if settings.supernet.half_resolution and not setup.takes_halved_images(
+        space.covering(), setup.supernet_size
     ):
         raise InputError(
-            f"--half-resolution: the network does not take half of {job.task.height}×"
-            f"{job.task.width} pixels. Give --no-half-resolution."
+            f"--half-resolution: the network does not take half of {task.height}×{task.width} "
+            "pixels. Give --no-half-resolution."
         )
 
 
-def _search(session: Session, trainers: list[Trainer], pool: CandidatePool) -> Result:
-    job, state = session.job, session.state
-    print_plan(session.display, job, session.path, trainers[0])
-    if "selected" not in state:
-        _train_and_select(session, trainers[0], pool)
-    trainers.clear()
-    architecture = job.space.from_json(state["selected"]["architecture"])
-    if warning := job.space.collapse_warning(architecture):
-        session.display.warn(warning)
-    elif is_degenerate(job.space, architecture):
-        session.display.warn(
+def _train_and_draw(run: Run, pool: CandidatePool) -> None:
+    """The sampler may have learnt what to propose, so the first candidates are drawn here."""
+    setup, space, trainer = run.setup, run.setup.space, supernet_trainer(run.setup)
+    train_supernet(run, trainer)
+    # A measured cost can differ between processes, so the leader alone draws.
+    listed = setup.group.from_leader(lambda: pool.entries(pool.draw(trainer.sampler)))
+    run.state["candidates"] = listed
+    favourite = trainer.sampler.favourite()
+    if favourite is None or favourite in (space.from_json(e["architecture"]) for e in listed):
+        return
+    collapsed = is_degenerate(space, favourite) and not setup.settings.selection.allow_degenerate
+    reason = "collapsed to a cell with a dead node or few convolutions"
+    remedy = " To keep it, give --allow-degenerate." if collapsed else ""
+    run.display.warn(
+        f"GDAS {reason if collapsed else 'derived an architecture that is over a limit'}, so "
+        f"another is taken in its place. It was {space.to_text(favourite)}.{remedy}"
+    )
+
+
+def _select(run: Run, pool: CandidatePool) -> None:
+    select(run, pool)
+    if warning := run.setup.space.collapse_warning(chosen_architecture(run)):
+        run.display.warn(warning)
+    elif is_degenerate(run.setup.space, chosen_architecture(run)):
+        run.display.warn(
             "The selected cell has a dead node or few convolutions, and may retrain badly. "
             + (
                 "Search for longer, or give --no-allow-degenerate."
-                if job.settings.allow_degenerate
+                if run.setup.settings.selection.allow_degenerate
                 else "No other was found within the limits, so raise them if you can."
             )
         )
-    retrained = retrain(session, architecture) if job.settings.retrain else {}
-    accuracy = state["selected"]["final_accuracy"]
-    return build_result(job, architecture, accuracy, retrained, session.seconds)
-
-
-def _train_and_select(session: Session, trainer: Trainer, pool: CandidatePool) -> None:
-    job, state = session.job, session.state
-    if "candidates" in state:
-        supernet = load_supernet(session.path, job)
-    else:
-        session.train("search", trainer)
-        supernet = trainer.model
-        check_finite(supernet)
-        session.write(lambda folder: save_supernet(folder.path, job, supernet))
-        # A measured cost can differ between processes, so the leader alone draws.
-        state["candidates"] = job.group.from_leader(
-            lambda: pool.entries(pool.draw(trainer.sampler))
-        )
-        _warn_if_passed_over(session, trainer.sampler.favourite())
-        session.checkpoint()
-    candidates = select(session, supernet, pool)
-    state.clear()
-    state["selected"] = next(entry for entry in candidates if entry["selected"])
-    session.write_json("candidates.json", {"candidates": candidates})
-    session.write_architecture(state["selected"]["architecture"])
-    session.checkpoint()
-
-
-def _warn_if_passed_over(session: Session, favourite: Architecture | None) -> None:
-    job, listed = session.job, session.state["candidates"]
-    if favourite is None or favourite in (job.space.from_json(e["architecture"]) for e in listed):
-        return
-    collapsed = is_degenerate(job.space, favourite) and not job.settings.allow_degenerate
-    reason = "collapsed to a cell with a dead node or few convolutions"
-    remedy = " To keep it, give --allow-degenerate." if collapsed else ""
-    session.display.warn(
-        f"GDAS {reason if collapsed else 'derived an architecture that is over a limit'}, so "
-        f"another is taken in its place. It was {job.space.to_text(favourite)}.{remedy}"
-    )

@@ -1,6 +1,5 @@
 import math
 import shutil
-import signal
 
 import numpy as np
 import pytest
@@ -12,16 +11,18 @@ from ogl_ext.adaxpert import adjustment
 from ogl_ext.adaxpert.growth import Ledger, continue_from
 from ogl_ext.adaxpert.reinforce import Reinforce
 from ogl_ext.adaxpert.reward import LEAST_DISTANCE, Reward
-from ogl_ext.adaxpert.settings import resolve
+from ogl_ext.adaxpert.settings import AdaptSettings
 from ogl_ext.cli import main
+from ogl_ext.config.settings import Settings
 from ogl_ext.data import evaluation_batches, load_data
+from ogl_ext.engine.signals import Interrupted
+from ogl_ext.engine.start import prepare
 from ogl_ext.errors import InputError
 from ogl_ext.runs import RunFolder, latest_checkpoint, load_tensors, read_json
 from ogl_ext.spaces import get_space
 from ogl_ext.spaces.mobilenet import LARGEST, SMALLEST
-from ogl_ext.training import DivergedError, Group, Score, Scorer, Trainer
-from ogl_ext.workflows.job import Job
-from ogl_ext.workflows.signals import Interrupted
+from ogl_ext.training import DivergedError, Score, Scorer, Trainer
+from ogl_ext.workflows.adapt import COMMAND
 
 SPACE = get_space("mobilenet")
 BRIEF = {"retrain_steps": 3, "quiet": True}
@@ -48,9 +49,8 @@ def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*.*")}
 
 
-def job_for(path, tiny, **more):
-    settings, _ = resolve(tiny | more, 100)
-    return Job(settings, load_data(path), SPACE, torch.device("cpu"), "torch", Group())
+def setup_for(path, tiny, **more):
+    return prepare(COMMAND.invocation(data=path, backend="torch", quiet=True, **tiny | more), SPACE)
 
 
 def test_the_first_call_trains_the_smallest(first_call):
@@ -160,7 +160,8 @@ def test_the_supernet_and_controller_persist(grown, tmp_path):
 
 
 def test_new_classes_widen_the_classifier(first_call, four, tiny):
-    supernet = adjustment.fine_tuner(job_for(four, tiny), first_call / "models/001").model
+    supernet = setup_for(four, tiny).new_supernet()
+    adjustment.inherit_weights(supernet, first_call / "models/001")
     old, _ = load_tensors(first_call / "models/001/supernet.safetensors", "supernet")
     assert len(supernet.classifier.weight) == 4
     assert torch.equal(supernet.classifier.weight[:2], old["classifier.weight"])
@@ -168,8 +169,8 @@ def test_new_classes_widen_the_classifier(first_call, four, tiny):
 
 @pytest.mark.parametrize("distance", [0.0, 0.01, 0.5])
 def test_the_reward_is_equation_5(four, tiny, distance):
-    job = job_for(four, tiny)
-    reward = Reward(job, job.new_supernet(), LARGEST, distance, trade_off=0.003)
+    setup = setup_for(four, tiny)
+    reward = Reward(setup, setup.new_supernet(), LARGEST, distance, trade_off=0.003)
     small, large = reward.on_batch([SMALLEST, LARGEST], step=1)
     saved = large.madds / small.madds - 1
     price = 0.003 / max(distance, LEAST_DISTANCE)
@@ -186,26 +187,17 @@ def test_a_limit_holds_even_against_the_previous_architecture(four, tiny, tmp_pa
     assert run_adapt(out=tmp_path, force=True, max_madds=limit, quiet=True)["madds"] <= limit
 
 
-def interrupt(monkeypatch, owner, name, call, **arguments):
-    original, calls = getattr(owner, name), []
-
-    def wrapped(*values):
-        calls.append(None)
-        if len(calls) == call:
-            signal.raise_signal(signal.SIGTERM)
-        return original(*values)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(owner, name, wrapped)
-        with pytest.raises(Interrupted, match="repeat the command"):
-            run_adapt(**arguments, **BRIEF)
+def interrupted(**arguments):
+    with pytest.raises(Interrupted, match="repeat the command"):
+        run_adapt(**arguments, **BRIEF)
 
 
-def test_an_interrupted_call_resumes_exactly(out, grown, four, monkeypatch):
+def test_an_interrupted_call_resumes_exactly(out, grown, four, signal_at):
     deployed = (out / "model.safetensors").read_bytes()
     stops = [(Trainer, "_step", "trainer"), (Reinforce, "step", "policy")]
     for owner, name, running in (*stops, stops[0]):
-        interrupt(monkeypatch, owner, name, 2, data=four, out=out)
+        signal_at(owner, name, 2)
+        interrupted(data=four, out=out)
         assert latest_checkpoint(out / "models/002")[running]["index"] == 2
         assert (out / "model.safetensors").read_bytes() == deployed
     run_adapt(out=out, resume=True, quiet=True)
@@ -216,8 +208,9 @@ def test_an_interrupted_call_resumes_exactly(out, grown, four, monkeypatch):
     assert (out / log).read_bytes() == (grown / log).read_bytes()
 
 
-def test_data_that_grows_during_a_pause_starts_again(out, four, monkeypatch, capsys):
-    interrupt(monkeypatch, Trainer, "_step", 1, out=out, force=True)
+def test_data_that_grows_during_a_pause_starts_again(out, four, signal_at, capsys):
+    signal_at(Trainer, "_step", 1)
+    interrupted(out=out, force=True)
     assert len(run_adapt(four, out=out, retrain_steps=3)["classes"]) == 4
     assert "002-abandoned" in capsys.readouterr().err
     assert latest_checkpoint(out / "models/002-abandoned")
@@ -240,7 +233,7 @@ def test_removed_and_renamed_classes(out, write_classes, tmp_path, counts, names
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--threshold 2", "--threshold is 2.0, but must be from 0 to 1"),
+        ("--threshold 2", "--threshold is 2.0, but must be at most 1"),
         ("--threshold nan", "a finite number"),
         ("--distance euclid", "wasserstein, js"),
         ("--space darts", "mobilenet only"),
@@ -277,8 +270,10 @@ def test_folders_that_are_not_ours_or_not_whole(out, tmp_path):
 
 
 def test_the_paper_preset_is_the_supplements():
-    settings, options = resolve({"preset": "paper", "epochs": 60}, 1000)
-    assert (settings.epochs, settings.lr, settings.candidates) == (60, 0.045, 6000)
+    values = COMMAND.invocation(preset="paper", epochs=60).fitted_to(SPACE, load_data("digits"))
+    settings, options = Settings.of(values), AdaptSettings.of(values)
+    assert (settings.supernet.epochs, settings.supernet.lr) == (60, 0.045)
+    assert settings.selection.candidates == 6000
     assert (options.controller_batch, options.controller_lr, options.threshold) == (1, 2e-4, 0.02)
 
 
@@ -293,10 +288,10 @@ def test_a_supernet_that_overflows_in_its_last_step_is_not_kept(out, four, rate)
 
 
 def test_an_architecture_that_overflows_never_wins_by_being_cheap(four, tiny, monkeypatch):
-    job = job_for(four, tiny)
+    setup = setup_for(four, tiny)
     scores = {SMALLEST: Score(math.nan, math.nan), LARGEST: Score(0.1, 2.0)}
     monkeypatch.setattr(Scorer, "score", lambda _, architecture: scores[architecture])
-    reward = Reward(job, job.new_supernet(), LARGEST, distance=0, trade_off=1)
+    reward = Reward(setup, setup.new_supernet(), LARGEST, distance=0, trade_off=1)
     overflowed, previous = reward.on_images([SMALLEST, LARGEST], 0, 8)
     assert overflowed.reward < previous.reward
     assert (overflowed.allowed, previous.allowed) == (False, True)

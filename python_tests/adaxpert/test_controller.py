@@ -6,7 +6,7 @@ import torch
 
 from ogl_ext.adaxpert.controller import Controller
 from ogl_ext.adaxpert.reinforce import Reinforce
-from ogl_ext.adaxpert.settings import Options
+from ogl_ext.adaxpert.settings import AdaptSettings
 from ogl_ext.spaces import get_space
 from ogl_ext.spaces.mobilenet import LARGEST, SMALLEST
 from ogl_ext.training import seeded, seeded_generator
@@ -34,14 +34,16 @@ def likeness(target):
 @pytest.mark.parametrize("seed", range(2))
 def test_it_finds_the_best_architecture_of_a_synthetic_reward(seed):
     target = get_space("mobilenet").sample(seeded_generator(seed))
-    policy = Reinforce(new_controller(seed), SMALLEST, 0.1, Options(controller_batch=64), seed)
+    policy = Reinforce(
+        new_controller(seed), SMALLEST, 0.1, AdaptSettings(controller_batch=64), seed
+    )
     for _ in range(100):
         policy.step(likeness(target))
     assert policy.proposals(1) == [target]
 
 
 def test_the_previous_architecture_and_the_distance_steer_it():
-    controller, options = new_controller(), Options(controller_batch=32, controller_lr=0.002)
+    controller, options = new_controller(), AdaptSettings(controller_batch=32, controller_lr=0.002)
     goals = {(SMALLEST, 0.001): 2, (SMALLEST, 0.5): 4, (LARGEST, 0.001): 4}
     policies = [Reinforce(controller, *case, options, seed) for seed, case in enumerate(goals)]
     for _ in range(40):
@@ -66,7 +68,7 @@ def test_the_entropy_bonus_widens_a_narrow_policy():
     controller = new_controller()
     for head in controller.heads:
         head.bias.data[0] = 3
-    policy = Reinforce(controller, SMALLEST, 0.1, Options(), 0)
+    policy = Reinforce(controller, SMALLEST, 0.1, AdaptSettings(), 0)
     entropies = [policy.step(lambda drawn: [0.0] * len(drawn))["entropy"] for _ in range(10)]
     assert entropies[-1] > 1.5 * entropies[0]
 

@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 from ogl_ext import run_adapt
-from ogl_ext.adaxpert.stages import Scenario
+from ogl_ext.adaxpert.scenario import Scenario
 from ogl_ext.data import load_data
 from ogl_ext.errors import InputError
 from ogl_ext.runs import read_json

@@ -1,6 +1,6 @@
 import pytest
 
-from ogl_ext.cli import COMMANDS, main
+from ogl_ext.cli import JOBS, TOOLS, main
 
 
 def test_no_arguments_lists_every_command(capsys):
@@ -8,7 +8,7 @@ def test_no_arguments_lists_every_command(capsys):
         main([])
     assert stop.value.code == 0
     printed = capsys.readouterr().out
-    assert all(name in printed for name in COMMANDS)
+    assert all(name in printed for name in JOBS | TOOLS)
 
 
 def test_unknown_command_is_bad_input(capsys):

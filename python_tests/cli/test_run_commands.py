@@ -1,12 +1,14 @@
 import json
+import re
 import signal
 from pathlib import Path
 
 import pytest
 
-from ogl_ext.cli import main
+from ogl_ext.cli import JOBS, main
+from ogl_ext.config.flags import dashed
+from ogl_ext.config.settings import FLAGS
 from ogl_ext.training import Trainer
-from ogl_ext.workflows.settings import FIELDS, flag
 
 
 @pytest.fixture
@@ -78,4 +80,16 @@ def test_info(capsys):
 
 def test_every_flag_is_documented():
     page = (Path(__file__).parents[2] / "docs" / "commands.md").read_text(encoding="utf-8")
-    assert [name for name in FIELDS if f"`{flag(name)}`" not in page] == []
+    assert [name for name in FLAGS if f"`{dashed(name)}`" not in page] == []
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_help_begins_with_a_few_common_flags(job, capsys):
+    with pytest.raises(SystemExit):
+        main([job, "--help"])
+    _, common, *groups = re.split(
+        r"^\w[\w ]+:\n", capsys.readouterr().out.partition("options:")[2], flags=re.M
+    )
+    assert "--data" in common
+    assert len(re.findall(r"^  --", common, re.M)) <= 8
+    assert len(groups) > 1

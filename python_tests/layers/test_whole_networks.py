@@ -9,9 +9,9 @@ from torchvision.models.feature_extraction import create_feature_extractor
 
 from ogl_ext import load_model
 from ogl_ext.data import load_data
+from ogl_ext.deploy.model_file import save_model
 from ogl_ext.layers import Chain, function
 from ogl_ext.spaces import SPACES, Choice, Size, Task, get_space
-from ogl_ext.workflows.model_file import save_model
 from python_tests.torch_helpers import rng
 
 OWN = f"{__name__}:own_space"

@@ -9,8 +9,8 @@ from ogl_ext.layers import FactorizedReduce
 from ogl_ext.spaces import Choice, Size, Task, get_space
 from ogl_ext.spaces.alignment import align_options
 from ogl_ext.spaces.choice import ChoiceNetwork
+from ogl_ext.studies.reopen import reopen_search
 from ogl_ext.studies.truth import sample_space
-from ogl_ext.workflows.reopen import reopen_search
 
 
 def added(option):
@@ -54,7 +54,7 @@ def test_the_default_supernet_learns_because_it_is_aligned(space, tmp_path):
         sizes = {"cells": 3 if space == "darts" else 2, "steps": 150, "candidates": 1}
         run_search(out=run, space=space, device="cpu", retrain=False, **sizes, **settings)
         search = reopen_search(run)
-        return sum(map(search.supernet_score, sample_space(search.job.space, 10, 0))) / 10
+        return sum(map(search.supernet_score, sample_space(search.setup.space, 10, 0))) / 10
 
     assert inherited() > max(0.7, inherited(align=False) + 0.2)
 

@@ -3,26 +3,26 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ogl_ext.engine.start import prepare
 from ogl_ext.methods import Method
+from ogl_ext.selection.candidates import is_degenerate
 from ogl_ext.spaces import get_space
 from ogl_ext.studies.measures import measure, summarise
-from ogl_ext.studies.stages import Design, Entry, Stages, overlapping
-from ogl_ext.workflows.candidates import is_degenerate
-from ogl_ext.workflows.display import Display
-from ogl_ext.workflows.job import prepare_job
+from ogl_ext.studies.stages import Contender, Design, StagedTraining, overlapping
+from ogl_ext.workflows.forgetting import COMMAND
 
 NB201 = get_space("nb201")
 
 
 @pytest.fixture(scope="module")
-def job():
+def setup():
     given = {"space": "nb201", "cells": 1, "channels": 4, "steps": 4, "batch_size": 16}
     given |= {"final_images": 100, "rank": 2}
-    return prepare_job(given, NB201, torch.device("cpu"), Display(quiet=True))
+    return prepare(COMMAND.invocation(device="cpu", quiet=True, **given))
 
 
-def stages(job, points=1):
-    return Stages(job, Design(stages=2, points=points), 3, on_step=lambda: None)
+def stages(setup, points=1):
+    return StagedTraining(setup, Design(stages=2, points=points), 3, on_step=lambda: None)
 
 
 def curve(*rows):
@@ -60,24 +60,24 @@ def test_differences_are_paired_by_seed():
 
 
 @pytest.mark.parametrize("rate", [1, 0.1])
-def test_sharing_the_first_stage_changes_nothing(job, rate):
+def test_sharing_the_first_stage_changes_nothing(setup, rate):
     made = []
 
     def unshared(*arguments):
         made.append(Method(*arguments))
         return made[-1]
 
-    shared = stages(job)
+    shared = stages(setup)
     shared.alone()
-    shared.in_turn(Entry(Method, 3))
-    points = shared.in_turn(Entry(Method, rate))
-    assert points == stages(job).in_turn(Entry(unshared, rate))
+    shared.in_turn(Contender(Method, 3))
+    points = shared.in_turn(Contender(Method, rate))
+    assert points == stages(setup).in_turn(Contender(unshared, rate))
     assert made[0].optimizer.param_groups[0]["lr"] == pytest.approx(
         rate * shared.trainer(made[0], 0).recipe.rate(3)
     )
 
 
-def test_scoring_more_often_does_not_change_training(job):
-    often = stages(job, points=2).in_turn(Entry.named("ogl"))
+def test_scoring_more_often_does_not_change_training(setup):
+    often = stages(setup, points=2).in_turn(Contender.named("ogl"))
     assert [point["stage"] for point in often] == [0, 0.5, 1, 1.5, 2]
-    assert often[::2] == stages(job).in_turn(Entry.named("ogl"))
+    assert often[::2] == stages(setup).in_turn(Contender.named("ogl"))

@@ -41,7 +41,7 @@ def spoil_with(monkeypatch, mean):
             if isinstance(layer, nn.BatchNorm2d):
                 layer.running_mean.fill_(mean)
 
-    monkeypatch.setattr("ogl_ext.workflows.retraining.recalibrate", spoil)
+    monkeypatch.setattr("ogl_ext.phases.standalone.recalibrate", spoil)
 
 
 @pytest.mark.parametrize("mean", [1e3, math.nan])

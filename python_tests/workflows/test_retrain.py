@@ -12,8 +12,8 @@ from ogl_ext import load_model, run_retrain
 from ogl_ext.cli import main
 from ogl_ext.data import evaluation_batches, load_data
 from ogl_ext.errors import InputError
+from ogl_ext.phases import standalone
 from ogl_ext.runs import load_tensors, read_metrics, save_tensors
-from ogl_ext.workflows import retraining
 
 TINY = {"cells": 3, "channels": 4, "batch_size": 4, "device": "cpu", "quiet": True}
 
@@ -68,12 +68,12 @@ def test_each_regulariser_changes_the_loss(tiny_search, tmp_path, regulariser):
 def test_the_saved_model_is_the_tested_network(tiny_search, tmp_path, monkeypatch):
     outputs = []
 
-    def evaluate(network, batches, *rest, original=retraining.evaluate):
+    def evaluate(network, batches, *rest, original=standalone.evaluate):
         batches = list(batches)
         outputs.append(network.eval()(batches[0][0]))
         return original(network, batches, *rest)
 
-    monkeypatch.setattr(retraining, "evaluate", evaluate)
+    monkeypatch.setattr(standalone, "evaluate", evaluate)
     data, out = tiny_search["data"], tmp_path / "run"
     run_retrain("DARTS_V2", data, out=out, steps=3, retrain_on_valid=True, auxiliary=0.4, **TINY)
     alone = (out / "model.safetensors").rename(tmp_path / "alone.safetensors")

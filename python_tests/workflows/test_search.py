@@ -9,13 +9,13 @@ import torch
 from torch.utils.data import TensorDataset
 
 from ogl_ext import load_model, run_search
+from ogl_ext.engine import memory
 from ogl_ext.errors import InputError
 from ogl_ext.runs import read_metrics
+from ogl_ext.selection.candidates import is_degenerate
 from ogl_ext.spaces import get_space, parse_architecture
+from ogl_ext.studies.reopen import reopen_search
 from ogl_ext.training import Score, Scorer
-from ogl_ext.workflows import memory
-from ogl_ext.workflows.candidates import is_degenerate
-from ogl_ext.workflows.reopen import reopen_search
 
 DARTS = get_space("darts")
 
@@ -109,7 +109,7 @@ def test_limits_hold_for_the_retrained_network(search, tmp_path):
 
 def test_a_cost_function_that_fails_on_a_candidate_is_reported(search, monkeypatch):
     answers = iter([None])
-    monkeypatch.setattr("ogl_ext.workflows.candidates.CandidatePool.check", lambda _: None)
+    monkeypatch.setattr("ogl_ext.selection.candidates.CandidatePool.check", lambda _: None)
     with pytest.raises(InputError, match="return a number"):
         search(cost=lambda *_: next(answers, 1), max_cost=2)
 

@@ -1,0 +1,1 @@
+"""What the user can set: typed sections, presets, and which source of a value wins."""

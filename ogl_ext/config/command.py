@@ -1,0 +1,101 @@
+"""A job's command, and one invocation to it from the command line or from Python."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ogl_ext.config.file import read_settings
+from ogl_ext.config.flags import Flag, Section, Values, checked, dashed, setting
+from ogl_ext.config.precedence import resolve
+from ogl_ext.config.presets import Preset, reading_preset, search_preset, task_of
+from ogl_ext.config.settings import FLAGS, SOURCES, Settings
+from ogl_ext.data import Data
+from ogl_ext.errors import InputError
+from ogl_ext.spaces import Space
+
+# Stands in the settings for a Python object, which only the caller can supply again.
+PYTHON_OBJECT = "<Python object>"
+
+
+@dataclass(frozen=True)
+class FolderFlags(Section):
+    title = "folder"
+    out: str | None = setting(None, "run folder (default: a new one in runs/)", metavar="DIR")
+    resume: bool = setting(False, "continue the run in --out", switch=True)
+    settings: str | None = setting(
+        None, "'name = value' lines, or JSON; flags override it", metavar="FILE"
+    )
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """What the user asked for, checked. Nothing has been read or written yet."""
+
+    command: "Command"
+    given: Values
+    out: Path | None = None
+    resume: bool = False
+    objects: Values = field(default_factory=dict)  # those that `given` has as PYTHON_OBJECT
+    inherited: Values = field(default_factory=dict)  # from an earlier run
+
+    def values(self, preset: Values | None = None) -> Values:
+        """With no `preset`, they are enough to read the data, which a preset depends on."""
+        reading = reading_preset(Settings.of(resolve(self.given, run=self.inherited)))
+        return resolve(self.given, run=self.inherited, preset=(preset or {}) | reading)
+
+    def fitted_to(self, space: Space, data: Data) -> Values:
+        """Every value, with the command's preset for this space and data."""
+        chosen = Settings.of(self.values())
+        return self.values(self.command.preset(space, task_of(data), len(data.train), chosen))
+
+
+@dataclass(frozen=True)
+class Command:
+    """The command line calls `function` with the positional arguments and all the flags."""
+
+    name: str
+    function: Callable[..., object]
+    flags: Mapping[str, Flag]
+    common: tuple[str, ...] = ()  # the flags that --help shows first
+    epilog: str = "Sizes and schedules that are not given come from the preset."
+    positional: Mapping[str, str] = field(default_factory=dict)  # the help, by name
+    short_names: Mapping[str, str] = field(default_factory=dict)
+    preset: Preset = search_preset
+
+    def invocation(self, resume: object = False, **arguments: Any) -> Invocation:
+        """An argument that is None counts as not given."""
+        flags = self._in_full({name: v for name, v in arguments.items() if v is not None})
+        objects = {
+            name: flags[name]
+            for name in (*SOURCES, "cost")
+            if not isinstance(flags.get(name), str | os.PathLike | None)
+        }
+        if isinstance(flags.get("device"), torch.device):
+            flags["device"] = str(flags["device"])
+        flags = self.checked(flags | dict.fromkeys(objects, PYTHON_OBJECT))
+        out, file = flags.pop("out", None), flags.pop("settings", None)
+        if resume and out is None:
+            raise InputError("--resume needs --out, naming the run's folder.")
+        given = resolve(flags, file=None if file is None else self._read(Path(file)))
+        return Invocation(self, given, None if out is None else Path(out), bool(resume), objects)
+
+    def checked(self, values: Mapping[str, Any]) -> Values:
+        for name in values.keys() & FLAGS.keys() - self.flags.keys():
+            raise InputError(
+                f"{dashed(name)} belongs to a search, not to {self.name}. Leave it out."
+            )
+        return checked(values, self.flags, self.name)
+
+    def _read(self, file: Path) -> Values:
+        """One file can serve several commands, so another command's settings are passed over."""
+        written = read_settings(file)
+        if written.keys().isdisjoint(self.short_names.values()):
+            written = self._in_full(written)
+        return self.checked({name: v for name, v in written.items() if name in self.flags})
+
+    def _in_full(self, values: Values) -> Values:
+        return {self.short_names.get(name, name): value for name, value in values.items()}

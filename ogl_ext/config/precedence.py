@@ -1,0 +1,48 @@
+"""Which source of a value wins."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ogl_ext.config.flags import Values
+
+_TRAININGS = ("", "retrain_")
+
+
+def resolve(
+    flags: Mapping[str, Any],
+    *,
+    file: Mapping[str, Any] | None = None,
+    run: Mapping[str, Any] | None = None,
+    preset: Mapping[str, Any] | None = None,
+) -> Values:
+    """Flags win over a file, both over an earlier run, and all over the preset.
+
+    The file is the user's own word, like the flags. A run and a preset are whole designs, so
+    what depends on a changed value is changed with it.
+    """
+    replaced = [f"{prefix}steps" for prefix in _TRAININGS if f"{prefix}epochs" in flags]
+    values = {name: v for name, v in (file or {}).items() if name not in replaced} | dict(flags)
+    for design in filter(None, (run, preset)):
+        values = {**design, **_consequences(design, values), **values}
+    return values
+
+
+def _consequences(design: Mapping[str, Any], given: Mapping[str, Any]) -> Values:
+    values: Values = {}
+    if "oversample" in given:
+        values["generations"] = 0  # all candidates are then the largest of the draws
+    if "shift" in given:
+        values["supernet_shift"] = None
+    if given.get("shift") == 0:  # the user wants the images where they are
+        values |= {"zoom": 0.0, "turn": 0.0}
+    if "batch_size" in given:
+        values["retrain_batch_size"] = given["batch_size"]
+    if given.get("steps") and design.get("trial_steps"):
+        values["trial_steps"] = min(design["trial_steps"], given["steps"])
+    for prefix in _TRAININGS:
+        steps, epochs, batch = (prefix + name for name in ("steps", "epochs", "batch_size"))
+        if design.get(steps):
+            # Another batch size changes the number of steps, not the images seen.
+            scaled = design[steps] * design[batch] / {**design, **values, **given}[batch]
+            values[steps] = None if epochs in given else max(1, round(scaled))
+    return values

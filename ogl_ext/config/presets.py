@@ -1,0 +1,185 @@
+"""The presets. They depend on the data's size and shape, and never on the clock or the machine."""
+
+from collections.abc import Callable
+from statistics import mean
+
+from ogl_ext.config.flags import Values
+from ogl_ext.config.plugins import option_defaults, split_options
+from ogl_ext.config.settings import Settings
+from ogl_ext.data import Data
+from ogl_ext.data.versions import NEWEST
+from ogl_ext.methods.ogl_filter import OglFilter
+from ogl_ext.spaces import Size, Space, Task
+from ogl_ext.spaces.cell_space import CellSpace
+from ogl_ext.training import seeded_generator
+
+# Takes the space, the task, the number of training images, and the settings without a preset.
+Preset = Callable[[Space, Task, int, Settings], Values]
+
+IMAGENET_SIDE = 224
+
+# The supernet's size and the retrained network's. Other spaces keep their published sizes.
+_QUICK_SIZES = {
+    "darts": (Size(cells=5, channels=8), Size(cells=5, channels=16)),
+    # Limits refer to the benchmark's own network, so that is the one to retrain.
+    "nb201": (Size(cells=3, channels=8), Size(cells=5, channels=16)),
+    "mobilenet": (Size(cells=5, channels=4), Size(cells=5, channels=8)),
+}
+# Each phase ends at the first of these: forward multiply-adds in all, and epochs.
+_SUPERNET_BUDGET = 1000e9, 30
+_RETRAIN_BUDGET = 3500e9, 40
+# Warping keeps photos fresh for longer, so they gain from more epochs.
+_PHOTO_BUDGET = 3200e9, 120
+_LEAST_PHOTO_SIDE = 48
+_LEAST_STEPS, _MOST_SUPERNET_STEPS = 200, 3000
+_TRIAL_STEPS, _MOST_TRIALS = 100, 30
+_LEAST_SIDE_TO_HALVE = 28
+# Regularisation pays only when the network sees each image this many times.
+_MANY_EPOCHS = 20
+
+
+def task_of(data: Data) -> Task:
+    return Task(len(data.classes), data.channels, data.height, data.width)
+
+
+def worth_halving(task: Task) -> bool:
+    """Whether enough of an image is left at half its size."""
+    return min(task.height, task.width) >= _LEAST_SIDE_TO_HALVE
+
+
+def quick_training(images: int, retrain_images: float) -> Values:
+    """What the quick presets of `search` and `adapt` share."""
+    return {
+        "shift": 1 / 8 if retrain_images >= _MANY_EPOCHS * images else 1 / 24,
+        "padding": "reflect",
+        "batch_size": quick_batch_size(images),
+        "warmup": 0.05,
+        "nesterov": True,
+        "retrain_batch_size": quick_batch_size(images),
+        "retrain_steps": round(retrain_images / quick_batch_size(images)),
+        "retrain_lr": 0.1,
+        "retrain_warmup": 0.1,
+        "retrain_nesterov": True,
+        "retrain_weight_decay": 5e-4,
+        "label_smoothing": 0.1,
+        "balance": 0.5,
+        "recalibrate": True,
+        "undo_harm": True,
+    }
+
+
+def quick_batch_size(images: int) -> int:
+    return 64 if images >= 1000 else 32
+
+
+def quick(space: Space, task: Task, images: int, chosen: Settings) -> Values:
+    """Minutes on a small CPU: short schedules at a high rate, with light regularisation."""
+    published = space.search_size, space.default_size(task)
+    supernet, network = _QUICK_SIZES.get(space.name, published)
+    batch_size = quick_batch_size(images)
+
+    def images_seen(size: Size, budget: tuple[float, int], share: float = 1) -> float:
+        generator = seeded_generator(0, "typical cost")
+        madds = mean(space.cost(space.sample(generator), task, size).madds for _ in range(16))
+        return max(
+            min(budget[0] / max(share * madds, 1), budget[1] * images), _LEAST_STEPS * batch_size
+        )
+
+    # Other spaces fit their strides to the image, and would be left with maps of a pixel or two.
+    usually_halved = isinstance(space, CellSpace) and worth_halving(task)
+    asked = chosen.supernet
+    halved = usually_halved if asked.half_resolution is None else asked.half_resolution
+    supernet_images = images_seen(supernet, _SUPERNET_BUDGET, 1 / 4 if halved else 1)
+    steps = min(round(supernet_images / batch_size), _MOST_SUPERNET_STEPS)
+    photos = min(task.height, task.width) >= _LEAST_PHOTO_SIDE
+    retrain_images = images_seen(network, _PHOTO_BUDGET if photos else _RETRAIN_BUDGET)
+    long = retrain_images >= _MANY_EPOCHS * images
+    filtered = split_options(asked.method_options).keys() & option_defaults(OglFilter).keys()
+    values = quick_training(images, retrain_images) | {
+        "sampler": "tournament",
+        "method": "ogl-filter" if filtered else "ogl",
+        "align": True,
+        "plain_pools": True,
+        "half_resolution": halved,
+        "rank": 16,
+        "valid_genotypes": True,
+        # Changing paths are regularisation enough.
+        "supernet_shift": 1 / 24,
+        "cells": supernet.cells,
+        "channels": supernet.channels,
+        "steps": steps,
+        "lr": 0.1,
+        "candidates": 300 if steps >= 1000 else 100,
+        "selection": "loss",
+        # GDAS derives its own candidate.
+        "generations": 0 if asked.sampler == "gdas" else 8,
+        # The trials together take no more steps than the supernet.
+        "finalists": min(steps // _TRIAL_STEPS, _MOST_TRIALS),
+        "trial_steps": _TRIAL_STEPS,
+        # A playoff takes about as many steps again, which only a long search can spare.
+        "playoff": 7 if steps >= 2000 else 0,
+        "screen_images": 768,
+        "final_images": 2500,
+        "retrain_cells": network.cells,
+        "retrain_channels": network.channels,
+    }
+    if long:
+        values |= {"cutout": 0.25, "drop_path": 0.1, "auxiliary": 0.4}
+    if long and photos:
+        values |= {"zoom": 0.3, "turn": 15.0, "retrain_weight_decay": 1e-3}
+    return values
+
+
+def paper(space: Space, task: Task, images: int, chosen: Settings) -> Values:
+    """The OGL paper's settings and, where it is silent, those of the work that it follows."""
+    network = space.default_size(task)
+    values: Values = {
+        "cells": space.search_size.cells,
+        "channels": space.search_size.channels,
+        "half_split": True,
+        "epochs": 240,
+        "min_lr": 0.001,
+        "grad_clip": 1.0,
+        "selection": "supernet",
+        "candidates": 5000,
+        "finalists": 50,
+        "calibration_batches": 4,
+        "allow_degenerate": True,
+        "retrain_cells": network.cells,
+        "retrain_channels": network.channels,
+        "retrain_on_valid": True,
+        "retrain_epochs": 600,
+        "undo_harm": True,
+    }
+    if chosen.supernet.sampler == "gdas" or space.name == "nb201":
+        values |= {"nesterov": True, "weight_decay": 5e-4, "grad_clip": 5.0}
+    if space.name == "nb201":
+        values |= {"epochs": 250, "candidates": 100, "finalists": 1, "screen_images": 512}
+        values |= {"retrain_epochs": 200, "retrain_batch_size": 256, "retrain_lr": 0.1}
+        values |= {"retrain_nesterov": True, "retrain_weight_decay": 5e-4, "retrain_grad_clip": 0}
+    elif min(task.height, task.width) >= IMAGENET_SIDE:
+        values |= {"retrain_epochs": 250, "retrain_batch_size": 128, "retrain_lr": 0.1}
+        values |= {"epoch_decay": 0.97, "retrain_weight_decay": 3e-5}
+        values |= {"label_smoothing": 0.1, "auxiliary": 0.4}
+        if space.name == "darts":
+            values |= {"retrain_cells": 14, "retrain_channels": 52}
+    else:
+        values |= {"cutout": 0.5, "drop_path": 0.2, "auxiliary": 0.4}
+        if (chosen.supernet.sampler, chosen.supernet.method) == ("random", "ogl"):
+            values["retrain_epochs"] = 1000
+    if chosen.supernet.sampler == "gdas":
+        values |= {"candidates": 1, "finalists": 1}
+    return values
+
+
+PRESETS = {"quick": quick, "paper": paper}
+
+
+def search_preset(space: Space, task: Task, images: int, chosen: Settings) -> Values:
+    return PRESETS[chosen.run.preset](space, task, images, chosen)
+
+
+def reading_preset(chosen: Settings) -> Values:
+    """The part of every preset that says how to read the data."""
+    imagenet = chosen.run.preset == "paper" and (chosen.data.image_size or 0) >= IMAGENET_SIDE
+    return {"reader_version": NEWEST} | ({"resized_crops": True, "flip": True} if imagenet else {})

@@ -1,0 +1,114 @@
+"""A trained model as one ONNX file, checked against torch before it is written."""
+
+import contextlib
+import io
+import json
+import logging
+import os
+import warnings
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+
+import torch
+
+from ogl_ext.deploy.model_file import Classifier, load_model
+from ogl_ext.errors import InputError
+from ogl_ext.runs import write_bytes
+from ogl_ext.runs.files import FORMAT_VERSION
+
+OPSET = 18
+INPUT, OUTPUT = "images", "logits"
+CHECKED_BATCHES = (1, 7)
+_TOLERANCE = 1e-4
+
+
+def export_onnx(
+    run: str | os.PathLike[str], path: str | os.PathLike[str], *, space: str | None = None
+) -> float:
+    """Write the model of `run` to `path`, and return the largest difference from torch's logits."""
+    path = Path(path)
+    if os.path.isdir(path) or (os.path.exists(path) and path.suffix.lower() != ".onnx"):  # noqa: PTH110, PTH112
+        raise InputError(f"--onnx {path}: exists, and is not an .onnx file. Give another name.")
+    model = load_model(run, space=space, backend="torch")
+    if missing := [name for name in ("onnx", "onnxruntime", "onnxscript") if not find_spec(name)]:
+        raise InputError(f"--onnx needs more packages. Run: pip install {' '.join(missing)}")
+    content = _convert(model)
+    difference = _largest_difference(model, content)
+    write_bytes(path, content)
+    return difference
+
+
+def _images(model: Classifier, count: int) -> torch.Tensor:
+    """Noise with the training images' mean and deviation."""
+    shape = model.preprocessing
+    generator = torch.Generator().manual_seed(count)
+    noise = torch.randn(count, shape.channels, shape.height, shape.width, generator=generator)
+    return (model.mean + noise * model.std).clamp(0, 1)
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter reports on its own internals, which a user can do nothing about."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(before)
+
+
+def _convert(model: Classifier) -> bytes:
+    try:
+        with _quietly():
+            program = torch.onnx.export(
+                model,
+                (_images(model, 2),),
+                input_names=[INPUT],
+                output_names=[OUTPUT],
+                dynamic_shapes=({0: torch.export.Dim("batch")},),
+                opset_version=OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0][:300]
+        raise InputError(
+            f"--onnx: torch cannot export this network ({cause}). In a space of your own, avoid "
+            "operations that ONNX lacks and branches that depend on the input."
+        ) from error
+    assert program is not None
+    proto = program.model_proto
+    # The exporter notes its stack traces, and so this machine's paths, on every node.
+    for node in proto.graph.node:
+        del node.metadata_props[:]
+    for key, value in {
+        "format_version": FORMAT_VERSION,
+        "classes": model.classes,
+        "preprocessing": model.preprocessing.to_json(),
+    }.items():
+        proto.metadata_props.add(key=key, value=json.dumps(value))
+    return proto.SerializeToString()
+
+
+@torch.no_grad()
+def _largest_difference(model: Classifier, content: bytes) -> float:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+    batches = [_images(model, count) for count in CHECKED_BATCHES]
+    expected = torch.cat([model(images) for images in batches])
+    outputs = [session.run([OUTPUT], {INPUT: images.numpy()})[0] for images in batches]
+    difference = (torch.cat([torch.from_numpy(logits) for logits in outputs]) - expected).abs()
+    # Past 10, the tolerance grows with the logits, as float32's rounding does.
+    allowed = _TOLERANCE * max(1.0, float(expected.abs().max()) / 10)
+    if not bool((difference <= allowed).all()):
+        raise InputError(
+            f"--onnx: the exported model's logits differ from torch's by {difference.max():.2g}, "
+            "so nothing was written. Check that the network is deterministic in eval mode, and "
+            "that onnx, onnxscript and onnxruntime are up to date."
+        )
+    return float(difference.max())

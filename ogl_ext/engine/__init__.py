@@ -1,0 +1,1 @@
+"""What every job runs on: it opens or resumes a folder, runs phases, saves and shows progress."""

@@ -1,0 +1,33 @@
+"""What is measured of every candidate before any trial."""
+
+import math
+from typing import NamedTuple
+
+from ogl_ext.engine.setup import Setup
+from ogl_ext.spaces import Architecture
+from ogl_ext.training import Scorer, capacity, seeded
+
+_CAPACITY_IMAGES = 4
+
+
+class Evidence(NamedTuple):
+    """NaN where not finite or not measured."""
+
+    accuracy: float
+    loss: float
+    capacity: float = math.nan
+
+
+def gather(
+    setup: Setup, scorer: Scorer, with_capacity: bool, architecture: Architecture
+) -> Evidence:
+    """Capacity is that of the untrained network to be retrained, without its dead operations."""
+    score = scorer.score(architecture)
+    if not with_capacity:
+        return Evidence(*score)
+    (images,) = setup.inputs.calibration(setup.search_splits[0], _CAPACITY_IMAGES, 1)
+    with seeded(setup.seed, "capacity"):
+        network = setup.space.network(
+            setup.space.live(architecture), setup.task, setup.network_size
+        )
+        return Evidence(*score, capacity(network.to(setup.device), images))
