@@ -127,6 +127,8 @@ def quick(space: Space, task: Task, images: int, chosen: Settings) -> Values:
         values |= {"cutout": 0.25, "drop_path": 0.1, "auxiliary": 0.4}
     if long and photos:
         values |= {"zoom": 0.3, "turn": 15.0, "retrain_weight_decay": 1e-3}
+        # It needs a batch norm after each convolution, and we have measured it in this space alone.
+        values["muon"] = 0.2 if space.name == "darts" else 0.0
     return values
 
 

@@ -143,6 +143,9 @@ class RetrainingSettings(TrainingSettings):
     epoch_decay: float | None = setting(
         None, "factor on the rate after each epoch (default: cosine)", low=0, high=1
     )
+    muon: float = setting(
+        0.0, "train convolutions with Muon, at this factor on the rate; 0 for SGD", low=0, high=100
+    )
     zoom: float = setting(0.0, "grow or shrink images by a factor of up to 1 + this", low=0, high=3)
     turn: float = setting(0.0, "largest rotation, in degrees", low=0, high=180)
     balance: float = setting(

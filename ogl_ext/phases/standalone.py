@@ -11,6 +11,7 @@ from ogl_ext.deploy.model_file import MODEL_FILE, save_model
 from ogl_ext.engine.run import Phase, Run
 from ogl_ext.engine.setup import Setup
 from ogl_ext.methods import Method
+from ogl_ext.methods.muon import Muon
 from ogl_ext.phases.logged_training import train
 from ogl_ext.phases.result import chosen_architecture, figures_of, record_choice, write_result
 from ogl_ext.samplers import FixedSampler
@@ -51,8 +52,9 @@ def standalone_trainer(
 ) -> Trainer:
     """A trainer at its first step, with a new network."""
     feed, recipe = standalone_schedule(setup, inputs)
-    shared = setup.method_setup(setup.settings.retraining)
-    method = Method(setup.new_network(architecture), setup.space, shared)
+    asked = setup.settings.retraining
+    parts = setup.new_network(architecture), setup.space, setup.method_setup(asked)
+    method = Muon(*parts, speed=asked.muon) if asked.muon else Method(*parts)
     sampler = FixedSampler(setup.space, setup.device, architecture)
     return Trainer(sampler, method, recipe, feed, derive_seed(setup.seed, "retrain"), setup.group)
 

@@ -1,4 +1,4 @@
-"""The one training loop. Retraining is this loop with a fixed sampler and the plain method."""
+"""The one training loop. Retraining is this loop with a fixed sampler."""
 
 from collections.abc import Iterator, Mapping
 from functools import cache, partial

@@ -35,6 +35,8 @@ def print_plan(run: Run, search: Mapping[str, str] | None = None) -> None:
     rows |= search or {}
     if setup.settings.selection.retrain:
         rows["Retraining"] = _schedule(setup.network_size, *standalone_schedule(setup))
+        if setup.settings.retraining.muon:
+            rows["Retraining"] += ", with Muon"
     run.display.table("Plan", rows | {"Folder": str(run.path)})
     warn_of_skipped_files(run.display, data)
 

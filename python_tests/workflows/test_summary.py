@@ -73,6 +73,18 @@ def test_photos_are_warped_unless_they_must_stay_put(
 
 
 @pytest.mark.parametrize(
+    ("side", "given", "muon"), [(64, {}, True), (64, {"muon": 0}, False), (32, {}, False)]
+)
+def test_photos_retrain_with_muon(side, given, muon, write_stripes, tmp_path, capsys, monkeypatch):
+    calls = []
+    monkeypatch.setattr("ogl_ext.methods.muon.equalised", lambda m: calls.append(m) or m)
+    data = write_stripes(tmp_path / "d.npz", count=30, side=side)
+    run_retrain("DARTS_V2", data, out=tmp_path / "r", steps=1, **SMALL, **given)
+    assert bool(calls) == muon
+    assert ("with Muon" in capsys.readouterr().out) == muon
+
+
+@pytest.mark.parametrize(
     ("given", "said"),
     [
         ({"candidates": 1}, "1 candidate\n"),
