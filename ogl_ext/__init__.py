@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from ogl_ext.deploy.model_file import load_model as load_model
     from ogl_ext.optim import FilteredSGD as FilteredSGD
     from ogl_ext.optim import GradientSpace as GradientSpace
+    from ogl_ext.optim import OrthogonalAdamW as OrthogonalAdamW
     from ogl_ext.optim import OrthogonalSGD as OrthogonalSGD
     from ogl_ext.workflows.adapt import run_adapt as run_adapt
     from ogl_ext.workflows.retrain import run_retrain as run_retrain
@@ -16,7 +17,7 @@ __version__ = "0.1.0"
 
 # Imported at first use, so that `ogl --help` does not wait for torch.
 _HOMES = {
-    **dict.fromkeys(["FilteredSGD", "GradientSpace", "OrthogonalSGD"], "optim"),
+    **dict.fromkeys(["FilteredSGD", "GradientSpace", "OrthogonalAdamW", "OrthogonalSGD"], "optim"),
     "load_model": "deploy.model_file",
     "run_adapt": "workflows.adapt",
     "run_retrain": "workflows.retrain",

@@ -1,72 +1,18 @@
-// `StepPlan`, which runs the steps of OrthogonalSGD and FilteredSGD.
-#include <optional>
+// `StepPlan`, which runs the steps of every optimizer.
+#include <string>
 #include <tuple>
 #include <vector>
 
+#include "bindings/parameter.h"
 #include "bindings/runner.h"
 
 namespace ogl {
 namespace {
 
-// A parameter in a plan, made from the Member of ogl_ext/kernels/twin.py.
-struct Parameter {
-  Pinned weight;
-  std::optional<Pinned> momentum;
-  std::vector<Pinned> filter_state;
-  py::dict state;
-  int group;
-
-  Parameter(const py::tuple& member, int device)
-      : weight(member[0], "a parameter"), state(member[1]), group(member[2].cast<int>()) {
-    if (weight.view.dtype != DType::kFloat32 || weight.view.device != device) {
-      throw py::value_error("parameters must be float32, and on " + device_name(device));
-    }
-    if (buffer() != nullptr) momentum.emplace(buffer(), "a momentum buffer");
-  }
-
-  PyObject* buffer() const {
-    PyObject* found = PyDict_GetItem(state.ptr(), torch->momentum_key.ptr());
-    return found == Py_None ? nullptr : found;
-  }
-
-  // Returns false if the kernels cannot walk this parameter and its momentum.
-  bool describe(Segment& segment) const {
-    segment.weight = weight.view.as<float>();
-    segment.momentum = momentum ? momentum->view.as<float>() : nullptr;
-    segment.group = group;
-    return describe_order(weight.view, segment) &&
-           (!momentum || has_layout(momentum->view, weight.view));
-  }
-
-  bool is_current(const std::vector<Settings>& groups) const {
-    if (!weight.is_current()) return false;
-    for (const Pinned& matrix : filter_state) {
-      if (!matrix.is_current()) return false;
-    }
-    if (groups.at(group).momentum == 0) return true;
-    return momentum && buffer() == momentum->tensor.object.ptr() && momentum->is_current();
-  }
-
-  // `matrices` are the covariance and the filter, or empty.
-  Filter attach_filter(const py::tuple& matrices) {
-    for (py::handle matrix : matrices) filter_state.emplace_back(matrix, "a tensor of a filter");
-    if (filter_state.empty()) return {};
-    return filter_of(filter_state[0].view, filter_state.at(1).view, weight.view);
-  }
-
-  // A gradient in another order than its parameter is replaced by a copy.
-  float* gradient_data(py::object& gradient) const {
-    if (float* data = quick_checked_data(gradient, weight.view)) return data;
-    const TensorView view = view_like(gradient, weight.view, "a gradient");
-    if (has_layout(view, weight.view)) return view.as<float>();
-    const py::object copy = torch->module.attr("empty_like")(weight.tensor.object);
-    gradient = copy.attr("copy_")(gradient.attr("detach")());
-    const TensorView copied = view_of(gradient);
-    if (!has_layout(copied, weight.view))
-      throw py::value_error("a gradient could not be reordered");
-    return copied.as<float>();
-  }
-};
+Rule rule_named(const std::string& name) {
+  if (name != "sgd" && name != "adamw") throw py::value_error("there is no rule named " + name);
+  return name == "sgd" ? Rule::kSgd : Rule::kAdamW;
+}
 
 // Optimizer steps.
 class StepPlan : public Runner {
@@ -76,13 +22,19 @@ class StepPlan : public Runner {
   // Each slot is its limit, its capacity and its members. `filters` has the matrices of the first
   // slots, if those are layers of ogl-filter.
   StepPlan(const Slots& slots, const py::tuple& effective, const py::tuple& learning,
-           const std::vector<py::tuple>& filters, float decay, bool keeps_norm, py::handle executor)
-      : Runner(effective, learning), decay_(decay), keeps_norm_(keeps_norm) {
+           const std::vector<py::tuple>& filters, float decay, bool keeps_norm,
+           const std::string& rule, py::handle executor)
+      : Runner(effective, learning),
+        rule_(rule_named(rule)),
+        decay_(decay),
+        keeps_norm_(keeps_norm) {
+    if (rule_ != Rule::kSgd && !filters.empty()) throw py::value_error("filters need SGD");
     for (const auto& [limit, capacity, members] : slots) {
       std::vector<Segment> segments;
       bool is_native = true;
       for (const py::tuple& member : members) {
-        is_native &= parameters_.emplace_back(member, device()).describe(segments.emplace_back());
+        is_native &=
+            parameters_.emplace_back(member, device(), rule_).describe(segments.emplace_back());
         tensors_.push_back(parameters_.back().weight.tensor);
         slot_of_.push_back(static_cast<int>(layout.slots.size()));
       }
@@ -112,6 +64,7 @@ class StepPlan : public Runner {
     call.context.found_inf = scalar_of(found_inf, "found_inf");
     call.context.covariance_decay = decay_;
     call.context.keeps_norm = keeps_norm_;
+    call.context.rule = rule_;
     for (const py::tuple& group : groups) call.groups.push_back(settings_of(group));
 
     std::vector<Found> found = find_gradients();  // keeps them alive while the GIL is released
@@ -121,7 +74,7 @@ class StepPlan : public Runner {
       const Slot& slot = layout.slots[index];
       const size_t first = i;
       for (; i < found.size() && slot_of_[found[i].parameter] == index; ++i) {
-        prefetch_ahead(found, i);
+        if (i + 2 < found.size()) parameters_[found[i + 2].parameter].prefetch();
         const Parameter& parameter = parameters_[found[i].parameter];
         if (!parameter.is_current(call.groups)) return py::none();
         py::object& gradient = found[i].gradient;
@@ -130,8 +83,8 @@ class StepPlan : public Runner {
         changed.append(parameter.weight.tensor.object);
       }
       const int active = static_cast<int>(i - first);
-      if (slot.size == 0) continue;
-      if (is_native_[index] && active == slot.segments) {
+      if (slot.size == 0 && rule_ == Rule::kSgd) continue;  // AdamW counts even an empty step
+      if (slot.size > 0 && is_native_[index] && active == slot.segments) {
         call.active.push_back({index, static_cast<int32_t>(first)});
         if (slot.filter.groups > 0) filtered.append(index);
       } else {
@@ -162,31 +115,39 @@ class StepPlan : public Runner {
     return found;
   }
 
-  void prefetch_ahead(const std::vector<Found>& found, size_t i) const {
-    if (i + 2 >= found.size()) return;
-    const Parameter& parameter = parameters_[found[i + 2].parameter];
-    parameter.weight.prefetch();
-    if (parameter.momentum) parameter.momentum->prefetch();
-    prefetch(parameter.state.ptr(), 1);
-  }
-
   const float* scalar_of(py::handle value, const char* name) const {
     if (value.is_none()) return nullptr;
     return view_like(value, {nullptr, DType::kFloat32, device()}, name).as<float>();
   }
 
-  // From the Settings of ogl_ext/kernels/twin.py.
+  // From the SgdSettings or AdamWSettings of ogl_ext/kernels/rules.py.
   Settings settings_of(const py::tuple& group) const {
     const py::object lr = group[0];
-    const bool on_device = is_tensor(lr);
-    return {on_device ? scalar_of(lr, "lr") : nullptr, on_device ? 0 : lr.cast<float>(),
-            group[1].cast<float>(), group[2].cast<float>(), group[3].cast<bool>()};
+    Settings settings{};
+    if (is_tensor(lr)) {
+      settings.lr_on_device = scalar_of(lr, "lr");
+    } else {
+      settings.lr = lr.cast<float>();
+    }
+    if (rule_ == Rule::kSgd) {
+      settings.momentum = group[1].cast<float>();
+      settings.weight_decay = group[2].cast<float>();
+      settings.nesterov = group[3].cast<bool>();
+    } else {
+      const auto [beta1, beta2] = group[1].cast<std::pair<double, double>>();
+      settings.first = Average::of(beta1);
+      settings.second = Average::of(beta2);
+      settings.eps = group[2].cast<float>();
+      settings.weight_decay = group[3].cast<float>();
+    }
+    return settings;
   }
 
   std::vector<Parameter> parameters_;  // one per segment
   std::vector<Hinted> tensors_;        // the same, packed for the scan that finds the active ones
   std::vector<int> slot_of_;
   std::vector<bool> is_native_;  // one per slot
+  Rule rule_;
   float decay_;
   bool keeps_norm_;
 };
@@ -198,9 +159,9 @@ void bind_step_plan(py::module_& module) {
 
   py::class_<StepPlan>(module, "StepPlan")
       .def(py::init<const StepPlan::Slots&, const py::tuple&, const py::tuple&,
-                    const std::vector<py::tuple>&, float, bool, py::handle>(),
+                    const std::vector<py::tuple>&, float, bool, const std::string&, py::handle>(),
            "slots"_a, "effective"_a, "learning"_a, "filters"_a = py::list(), "decay"_a = 1.0f,
-           "keeps_norm"_a = false, "executor"_a = py::none())
+           "keeps_norm"_a = false, "rule"_a = "sgd", "executor"_a = py::none())
       .def("step", &StepPlan::step);
 }
 

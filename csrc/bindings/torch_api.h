@@ -11,6 +11,8 @@ inline py::object checked(PyObject* result) {
   return py::reinterpret_steal<py::object>(result);
 }
 
+inline py::object interned(const char* text) { return checked(PyUnicode_InternFromString(text)); }
+
 // A method or property of a torch base class, looked up once. That is faster than a lookup by
 // name, and an attribute set on an instance cannot stand in for it.
 class Member {
@@ -58,7 +60,8 @@ struct Torch {
   Member grad{tensor, "grad"};
   py::object increment_version =
       py::module_::import("torch.autograd.graph").attr("increment_version");
-  py::object momentum_key = checked(PyUnicode_InternFromString("momentum_buffer"));
+  py::object momentum_key = interned("momentum_buffer");
+  py::object adamw_keys[3] = {interned("exp_avg"), interned("exp_avg_sq"), interned("step")};
   const dlpack::Exchange* exchange = exchange_of(tensor);
 };
 

@@ -1,4 +1,4 @@
-// The CPU step: SGD, projection and basis update for every active slot.
+// The CPU step: update, projection and basis update for every active slot.
 #pragma once
 
 #include "cpu/dispatch.h"

@@ -27,16 +27,35 @@ OGL_SHARED double* partial_sums(const Job& job, int span) {
   return job.launch.workspace + job.placement().partial_at + span * Sums::count(job.slot.capacity);
 }
 
+// Every block of a slot reads its tensors' counts of steps, so the last to finish advances them.
+OGL_SHARED void count_steps(const Job& job, bool& is_last) {
+  if (!counts_steps(job.launch.context)) return;
+  const Block block;
+  block.once([&] {
+    const unsigned last = job.placement().spans - 1;
+    __threadfence();  // orders this block's reads before its arrival
+    is_last = atomicInc(job.launch.finished_spans + job.entry.slot, last) == last;  // wraps to 0
+    __threadfence();
+  });
+  if (!is_last) return;
+  const Segment* segments = job.launch.segments + job.slot.first_segment;
+  block.each(job.slot.segments, [&](int s) { *segments[s].steps += 1; });
+}
+
 // One block per slot that has a basis or a filter, and one per span of a plain tensor.
 __global__ void __launch_bounds__(kThreads, 1) step_kernel(OGL_GRID_CONSTANT(Launch) launch) {
   __shared__ SharedBuffer shared;
   __shared__ Recipe recipe;
   __shared__ double values[kMaxSums];
+  __shared__ bool is_last;
   const Context& context = launch.context;
   if (is_skipped(context)) return;
   const Job job = job_of_block(launch);
   if (job.slot.filter.groups > 0) return filter_layer(job, shared, values);
-  if (job.slot.capacity == 0) return plain_sgd(job);
+  if (job.slot.capacity == 0) {
+    plain_step(job);
+    return count_steps(job, is_last);
+  }
 
   const Block block;
   const Sums sums{values, job.slot.capacity};
@@ -46,6 +65,7 @@ __global__ void __launch_bounds__(kThreads, 1) step_kernel(OGL_GRID_CONSTANT(Lau
   if (recipe.refines()) measure(job, recipe, shared, sums);
   plan_finish(block, context, job.slot, job.entry.slot, sums, recipe, scratch_of(job, shared));
   finish(job, recipe);
+  count_steps(job, is_last);
 }
 
 // A large basis takes five launches: measure, plan, both again with `refining`, and finish.
@@ -101,10 +121,12 @@ __global__ void __launch_bounds__(kThreads, 1) plan_kernel(OGL_GRID_CONSTANT(Lau
 // One block per span.
 __global__ void __launch_bounds__(kThreads, 1) finish_kernel(OGL_GRID_CONSTANT(Launch) launch) {
   __shared__ Recipe recipe;
+  __shared__ bool is_last;
   if (is_skipped(launch.context)) return;
   const Job job = job_of_block(launch);
   load_recipe(job, recipe);
   finish(job, recipe);
+  count_steps(job, is_last);
 }
 
 }  // namespace ogl::cuda

@@ -20,6 +20,7 @@ constexpr int kSharedDoubles = 4096;  // a tile's two lanes, or the solver's scr
 // The tensors and parameter groups that fit in the arguments of one launch.
 constexpr int kMaxSegments = 2400;
 constexpr int kMaxGroups = 64;
+constexpr int kMaxSpans = 1024;  // of one slot
 
 // How a slot is spread over blocks, and where its part of the workspace is.
 struct Placement {
@@ -30,10 +31,11 @@ struct Placement {
   int32_t spans;
 };
 
+// Packed, to leave room in the arguments for the groups' settings.
 struct Entry {
   int32_t slot;
-  int32_t first_gradient;
-  int32_t first_block;
+  uint32_t first_gradient : 12;
+  uint32_t first_block : 20;
 };
 
 // Everything that changes between steps travels by value, so no step copies to the device.
@@ -45,6 +47,7 @@ struct Launch {
   const Segment* segments;
   const Placement* placements;
   double* workspace;
+  unsigned* finished_spans;  // per slot; zero between launches
   int32_t entry_count;
   bool refining;
   Settings groups[kMaxGroups];
@@ -53,6 +56,8 @@ struct Launch {
   uint8_t group_of[kMaxSegments];
 };
 
+static_assert(kMaxSegments <= 1 << 12 && Launch::kMaxEntries * kMaxSpans <= 1 << 20,
+              "Entry's bits");
 static_assert(sizeof(Launch) <= 32764, "the limit on kernel arguments since CUDA 12.1");
 
 }  // namespace ogl::cuda

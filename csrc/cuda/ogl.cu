@@ -13,7 +13,6 @@ namespace {
 
 constexpr int64_t kLargestWholeSlot = 16 * kTileColumns;
 constexpr int64_t kSpanTiles = 4;
-constexpr int64_t kMaxSpans = 1024;
 
 void check(cudaError_t status) {
   if (status == cudaSuccess) return;
@@ -71,7 +70,8 @@ class Packer {
       }
       launch.group_of[gradients_ + s] = static_cast<uint8_t>(local);
     }
-    launch.entries[launch.entry_count++] = {active.slot, gradients_, blocks};
+    launch.entries[launch.entry_count++] = {active.slot, static_cast<uint32_t>(gradients_),
+                                            static_cast<uint32_t>(blocks)};
     gradients_ += slot.segments;
     blocks += spans;
     return true;
@@ -92,7 +92,7 @@ class CudaExecutor final : public Executor {
     select_device();
     int64_t workspace_doubles = 0;
     for (const Slot& slot : layout.slots) placements_.push_back(place(slot, workspace_doubles));
-    const auto upload = [&](const auto& items) {
+    const auto upload = [&](auto& items) {
       const size_t bytes = items.size() * sizeof(items[0]);
       void* memory = allocate(bytes);
       if (bytes > 0) {
@@ -103,6 +103,8 @@ class CudaExecutor final : public Executor {
     fixed_.slots = upload(layout.slots);
     fixed_.segments = upload(layout.segments);
     fixed_.placements = upload(placements_);
+    std::vector<unsigned> zeros(layout.slots.size());
+    fixed_.finished_spans = upload(zeros);
     fixed_.workspace = static_cast<double*>(allocate(workspace_doubles * sizeof(double)));
     check(cudaStreamSynchronize(stream));  // later steps may come on other streams
   }

@@ -3,6 +3,7 @@
 
 #include "cuda/launch.h"
 #include "ogl/columns.h"
+#include "ogl/rules.h"
 
 namespace ogl::cuda {
 
@@ -82,7 +83,7 @@ OGL_SHARED Job job_of_block(const Launch& launch) {
   int low = 0, high = launch.entry_count;
   while (high - low > 1) {
     const int middle = (low + high) / 2;
-    if (launch.entries[middle].first_block <= block) {
+    if (static_cast<int>(launch.entries[middle].first_block) <= block) {
       low = middle;
     } else {
       high = middle;
@@ -93,9 +94,10 @@ OGL_SHARED Job job_of_block(const Launch& launch) {
 
 // One column: its two lanes, and what is needed to write it back. All zero past the span's end.
 struct Element {
-  float update, gradient, weight, velocity;
+  float update, gradient, weight, velocity, square;
   float* target;
   float* momentum;
+  float* second_moment;
 };
 
 OGL_SHARED Element read_element(const Job& job, int64_t column, float gradient_factor) {
@@ -116,6 +118,16 @@ OGL_SHARED Element read_element(const Job& job, int64_t column, float gradient_f
   element.gradient = launch.gradients[job.entry.first_gradient + s][offset] * gradient_factor;
   element.target = segment.weight + offset;
   element.weight = *element.target;
+  if (launch.context.rule == Rule::kAdamW) {
+    element.momentum = segment.momentum + offset;
+    element.second_moment = segment.second_moment + offset;
+    element.velocity = *element.momentum;
+    element.square = *element.second_moment;
+    element.update =
+        adamw_update(settings, corrections_of(settings, *segment.steps), element.gradient,
+                     element.weight, element.velocity, element.square);
+    return element;
+  }
   if (settings.momentum != 0) {
     element.momentum = segment.momentum + offset;
     element.velocity = *element.momentum;
@@ -126,6 +138,7 @@ OGL_SHARED Element read_element(const Job& job, int64_t column, float gradient_f
 
 OGL_SHARED void write_element(Mode mode, const Element& element, float update) {
   if (element.momentum != nullptr) *element.momentum = element.velocity;
+  if (element.second_moment != nullptr) *element.second_moment = element.square;
   if (element.target != nullptr) {
     *element.target = mode == Mode::kStep ? element.weight - update : update;
   }
@@ -152,7 +165,7 @@ struct Quad {
   }
 };
 
-OGL_SHARED void plain_sgd(const Job& job) {
+OGL_SHARED void plain_step(const Job& job) {
   for (int64_t column = job.begin + threadIdx.x; column < job.end; column += kTileColumns) {
     Quad(job, column, kThreads).write(Mode::kStep);
   }

@@ -30,15 +30,20 @@ constexpr double kRankTolerance = 2e-6;
 
 enum class Mode : int32_t { kStep, kLearn, kProject };
 
+// How a step turns gradients into an update. See rules.h.
+enum class Rule : int32_t { kSgd, kAdamW };
+
 // One tensor of a slot. Columns follow its logical order, whatever its order in memory.
 struct Segment {
   float* weight;
-  float* momentum;
-  int64_t start;  // its first column
+  float* momentum;  // or AdamW's first moment
+  int64_t start;    // its first column
   int64_t size;
   int64_t channels;  // with `pixels`, the two extents that channels-last swaps
   int64_t pixels;    // 1 when memory is in logical order
   int32_t group;
+  float* second_moment = nullptr;  // this and the count of steps so far are AdamW's
+  float* steps = nullptr;
 };
 
 // The state of one ogl-filter layer: per group, two matrices of fan_in × fan_in.
@@ -72,12 +77,25 @@ struct State {
   Counts* counts;
 };
 
+// One of AdamW's moving averages. Each value is rounded from a double, since float32 would lose
+// most digits of the other two if it derived them from a beta near 1.
+struct Average {
+  float beta, complement, log_beta;
+
+  static Average of(double beta) {
+    return {static_cast<float>(beta), static_cast<float>(1 - beta),
+            static_cast<float>(std::log(beta))};
+  }
+};
+
 struct Settings {
   const float* lr_on_device;  // replaces `lr` unless null
   float lr;
   float momentum;
   float weight_decay;
   int32_t nesterov;
+  Average first{}, second{};  // with `eps`, what AdamW has for `momentum` and `nesterov`
+  float eps = 0;
 };
 
 // What every kernel of one call needs. The pointers are device pointers.
@@ -89,6 +107,7 @@ struct Context {
   const float* found_inf;
   float covariance_decay;  // this and `keeps_norm` are for filters
   bool keeps_norm;
+  Rule rule = Rule::kSgd;
 };
 
 template <typename T>
@@ -117,20 +136,6 @@ OGL_SHARED bool is_skipped(const Context& context) {
 
 OGL_SHARED float gradient_factor(const Context& context) {
   return context.grad_scale == nullptr ? 1.0f : 1.0f / *context.grad_scale;
-}
-
-OGL_SHARED Settings resolved(Settings settings) {
-  if (settings.lr_on_device != nullptr) settings.lr = *settings.lr_on_device;
-  return settings;
-}
-
-// Advances `velocity`, and returns what plain SGD would subtract from the weight.
-OGL_SHARED float sgd_update(const Settings& settings, float gradient, float weight,
-                            float& velocity) {
-  const float direction = fused(settings.weight_decay, weight, gradient);
-  velocity = fused(settings.momentum, velocity, direction);
-  return settings.lr *
-         (settings.nesterov ? fused(settings.momentum, velocity, direction) : velocity);
 }
 
 // Where the element with this logical index is in the segment's memory.

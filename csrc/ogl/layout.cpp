@@ -26,7 +26,7 @@ void Layout::add_slot(int limit, int capacity, const std::vector<Segment>& membe
     if (segment.size < 0 || segment.size > kLargest - slot.size || row_floats > kLargest) {
       throw std::invalid_argument("a slot's size is out of range");
     }
-    // Plain SGD treats each element alone, so it can walk in memory order.
+    // A plain step treats each element alone, so it can walk in memory order.
     if (capacity == 0 && filter.groups == 0) segment.pixels = 1;
     segment.start = slot.size;
     slot.size += segment.size;

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from ogl_ext.kernels.bases import Bases
 from ogl_ext.kernels.loader import native
-from ogl_ext.kernels.twin import Member, Settings, TwinStepPlan, Vectors, orthogonal
+from ogl_ext.kernels.rules import Member, Settings
+from ogl_ext.kernels.twin import TwinStepPlan, Vectors, orthogonal
 
 
 def on_device(device: torch.device) -> contextlib.AbstractContextManager[Any]:
@@ -63,6 +64,7 @@ class NativeStepPlan:
         effective: Bases,
         learning: Bases,
         twin: TwinStepPlan,
+        rule: str,
         filters: FilterSetup | None = None,
     ) -> None:
         self._device, self._twin, self._filters = effective.rows.device, twin, filters
@@ -72,7 +74,9 @@ class NativeStepPlan:
         tensors = {bases: tuple(bases.tensors().values()) for bases in (effective, learning)}
         filtering = (filters.matrices, filters.decay, filters.keeps_norm) if filters else ()
         with on_device(self._device):
-            self._plan = native().StepPlan(slots, tensors[effective], tensors[learning], *filtering)
+            self._plan = native().StepPlan(
+                slots, tensors[effective], tensors[learning], *filtering, rule=rule
+            )
 
     def step(
         self, groups: list[Settings], grad_scale: Tensor | None, found_inf: Tensor | None
@@ -96,8 +100,8 @@ StepPlan = NativeStepPlan | TwinStepPlan
 
 
 def step_plan(
-    backend: str, effective: Bases, learning: Bases, slots: list[list[Member]]
+    backend: str, effective: Bases, learning: Bases, slots: list[list[Member]], rule: str
 ) -> StepPlan:
-    """Orthogonal steps."""
+    """Orthogonal steps. `rule` is `sgd` or `adamw`, and each step takes that kind of settings."""
     twin = TwinStepPlan(slots, orthogonal(effective, learning, slots))
-    return twin if backend == "torch" else NativeStepPlan(effective, learning, twin)
+    return twin if backend == "torch" else NativeStepPlan(effective, learning, twin, rule)

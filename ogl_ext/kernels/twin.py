@@ -2,12 +2,13 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ogl_ext.kernels.bases import RANK_TOLERANCE, Bases
+from ogl_ext.kernels.rules import BUFFERS, Member, Settings
 
 # These three are also in csrc/ogl/recipe.h.
 _SMALLEST_NORM = 1e-30
@@ -18,23 +19,6 @@ Vectors = Sequence[Tensor | None]
 # Given a slot, and its active members' updates and gradients: learns from the gradients, and
 # returns what to subtract from those members.
 UpdateRule = Callable[[int, list[Tensor], list[Tensor]], list[Tensor]]
-
-
-class Member(NamedTuple):
-    """A parameter, its optimizer state (which holds `momentum_buffer`) and its group's index."""
-
-    parameter: Tensor
-    state: dict[str, Any]
-    group: int
-
-
-class Settings(NamedTuple):
-    """One parameter group's values for this step."""
-
-    lr: float | Tensor
-    momentum: float
-    weight_decay: float
-    nesterov: bool
 
 
 def learn(bases: Bases, slot: int, vector: Tensor) -> None:
@@ -94,8 +78,8 @@ def _refuse_overlaps(active: list[tuple[int, Tensor]]) -> None:
             )
 
 
-def _unscaled_gradient(parameter: Tensor, grad_scale: Tensor | None) -> Tensor:
-    gradient = parameter.grad
+def _unscaled_gradient(member: Member, grad_scale: Tensor | None) -> Tensor:
+    parameter, gradient = member.parameter, member.parameter.grad
     assert gradient is not None
     if gradient.layout != torch.strided:
         raise ValueError(f"a gradient must be a dense tensor, not {gradient.layout}")
@@ -106,23 +90,10 @@ def _unscaled_gradient(parameter: Tensor, grad_scale: Tensor | None) -> Tensor:
         raise ValueError("a gradient must have shape {}, not {}".format(*shapes))
     _check_storage(parameter, "a parameter")
     _check_storage(gradient, "a gradient")
+    for buffer in map(member.state.get, BUFFERS):
+        if isinstance(buffer, Tensor):
+            _check_storage(buffer, "a tensor of the optimizer's state")
     return gradient if grad_scale is None else gradient / grad_scale
-
-
-def _sgd_update(
-    member: Member, settings: Settings, gradient: Tensor, skip: Tensor | None
-) -> Tensor:
-    """Advance the momentum, and return what plain SGD would subtract from the weights."""
-    direction = gradient
-    if settings.weight_decay:
-        direction = direction.add(member.parameter, alpha=settings.weight_decay)
-    if settings.momentum:
-        buffer = member.state["momentum_buffer"]
-        velocity = direction.add(buffer, alpha=settings.momentum)
-        buffer.copy_(velocity if skip is None else torch.where(skip, buffer, velocity))
-        nesterov = settings.nesterov
-        direction = direction.add(velocity, alpha=settings.momentum) if nesterov else velocity
-    return direction * settings.lr
 
 
 class TwinSpacePlan:
@@ -166,7 +137,7 @@ class TwinSpacePlan:
 
 
 class TwinStepPlan:
-    """SGD steps over slots of members, in which `protect` changes each slot's final update."""
+    """Steps over slots of members, in which `protect` changes each slot's final update."""
 
     def __init__(self, slots: list[list[Member]], protect: UpdateRule) -> None:
         self.slots = slots
@@ -200,11 +171,11 @@ class TwinStepPlan:
         for slot in slots:  # every gradient is checked before anything changes
             active = [member for member in self.slots[slot] if member.parameter.grad is not None]
             if active:
-                gradients = [_unscaled_gradient(member.parameter, grad_scale) for member in active]
+                gradients = [_unscaled_gradient(member, grad_scale) for member in active]
                 work.append((slot, active, gradients))
         for slot, active, gradients in work:
             updates = [
-                _sgd_update(member, groups[member.group], gradient, skip)
+                groups[member.group].update(member, gradient, skip)
                 for member, gradient in zip(active, gradients, strict=True)
             ]
             if skip is not None:  # nothing is learned from a zero gradient
@@ -215,8 +186,8 @@ class TwinStepPlan:
 
     @staticmethod
     def _facts(member: Member) -> tuple[Any, ...]:
-        parameter, buffer = member.parameter, member.state.get("momentum_buffer")
-        return parameter.device, parameter.dtype, parameter.shape, id(buffer)
+        parameter, buffers = member.parameter, map(member.state.get, BUFFERS)
+        return parameter.device, parameter.dtype, parameter.shape, *map(id, buffers)
 
 
 def orthogonal(effective: Bases, learning: Bases, slots: list[list[Member]]) -> UpdateRule:

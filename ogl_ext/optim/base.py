@@ -1,4 +1,4 @@
-"""What the protecting optimizers share with each other, and with `torch.optim.SGD`."""
+"""What the protecting optimizers share with each other, and with torch's own."""
 
 import itertools
 import operator
@@ -10,40 +10,34 @@ from torch import Tensor
 from torch.optim.optimizer import Optimizer, ParamsT
 
 from ogl_ext.kernels.plans import StepPlan
-from ogl_ext.kernels.twin import Member, Settings
+from ogl_ext.kernels.rules import MOMENTS, Member, Settings
 from ogl_ext.optim import saved_state
+from ogl_ext.optim.rules import Rule
 from ogl_ext.optim.saved_state import Protections
 
 RESIZED = "a parameter has changed its size; put a new nn.Parameter in its place in the group"
 
 
-class ProtectingSGD(Optimizer):
-    """SGD's settings, momentum and checks, around a step that a subclass plans.
+class ProtectingOptimizer(Optimizer):
+    """A rule's settings, state and checks, around a step that a subclass plans.
 
     It does not claim `_step_supports_amp_scaling`. Lightning refuses to clip the gradients of such
     an optimizer, and Accelerate cannot tell that it skipped a step.
     """
 
+    _RULE: Rule
     _PICKLED: tuple[str, ...]  # the attributes of a subclass that copies and pickles keep
 
-    def __init__(
-        self,
-        params: ParamsT,
-        lr: float | Tensor,
-        momentum: float,
-        weight_decay: float,
-        nesterov: bool,
-        commit: str,
-    ) -> None:
+    def __init__(self, params: ParamsT, defaults: Settings, commit: str) -> None:
         if commit not in ("step", "manual"):
             raise ValueError(f"commit must be 'step' or 'manual', not {commit!r}")
         self._commit = commit
         self._planned_for: tuple[Any, ...] | None = None
         self._planned_parameters: list[Tensor] = []
-        super().__init__(params, Settings(lr, momentum, weight_decay, nesterov)._asdict())
+        super().__init__(params, defaults._asdict())
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
-        _check_group(self.defaults | param_group)
+        self._RULE.check(self.defaults | param_group)
         super().add_param_group(param_group)
         try:
             added, parameters = self.param_groups[-1]["params"], self._parameters()
@@ -80,6 +74,8 @@ class ProtectingSGD(Optimizer):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._prepare_if_changed()
         name, parameters = type(self).__name__, self._parameters()
+        for group in state_dict["param_groups"]:
+            self._RULE.check_saved(group, name)
         if saved_state.version_of(state_dict, name, self._commit) == 1:
             protections = self._protections_of_format_1(state_dict[saved_state.KEY])
         else:
@@ -88,8 +84,6 @@ class ProtectingSGD(Optimizer):
                 state_dict, parameters, owners, name, self._commit
             )
         self._check_protections(protections)
-        for group in state_dict["param_groups"]:
-            _check_supported(group)
         super().load_state_dict(saved_state.usual_part(state_dict, parameters))
         self._load_protections(protections)
         self._prepare()
@@ -102,7 +96,7 @@ class ProtectingSGD(Optimizer):
         return [parameter for group in self.param_groups for parameter in group["params"]]
 
     def _signature(self) -> tuple[Any, ...]:
-        groups = [(len(group["params"]), not group["momentum"]) for group in self.param_groups]
+        groups = [(len(group["params"]), self._RULE.buffers(group)) for group in self.param_groups]
         return id(self.state), len(self.state), groups
 
     def _is_planned(self) -> bool:
@@ -117,7 +111,7 @@ class ProtectingSGD(Optimizer):
             self._prepare()
 
     def _prepare(self) -> None:
-        """Check the parameters, give each a momentum buffer of its own layout, and plan."""
+        """Check the parameters, give each a state of its own layout, and plan."""
         self._planned_for = None
         parameters = self._parameters()
         self._check(parameters)  # before anything changes, so that a refused edit can be undone
@@ -126,7 +120,7 @@ class ProtectingSGD(Optimizer):
         for index, group in enumerate(self.param_groups):
             for parameter in group["params"]:
                 members[parameter] = Member(parameter, self.state[parameter], index)
-                _fit_momentum(members[parameter], wanted=bool(group["momentum"]))
+                self._RULE.fit_state(members[parameter], group)
         self._plan = self._plan_step(members)
         removed = [key for key in self.state if isinstance(key, Tensor) and key not in members]
         for parameter in removed:
@@ -141,21 +135,15 @@ class ProtectingSGD(Optimizer):
         _check_parameters(parameters)
         _check_devices(parameters)
         for parameter in parameters:
-            buffer = self.state.get(parameter, {}).get("momentum_buffer")
-            if buffer is not None and buffer.shape != parameter.shape:
-                raise ValueError(RESIZED)
+            for buffer in map(self.state.get(parameter, {}).get, MOMENTS):
+                if buffer is not None and buffer.shape != parameter.shape:
+                    raise ValueError(RESIZED)
         self._check_sizes(set(parameters))
 
     def _try_step(self) -> bool:
         """Returns False, having changed nothing, when the plan is stale."""
         groups = [
-            Settings(
-                self._on_device(group["lr"]) if isinstance(group["lr"], Tensor) else group["lr"],
-                group["momentum"],
-                group["weight_decay"],
-                group["nesterov"],
-            )
-            for group in self.param_groups
+            self._RULE.settings(group, self._rate(group["lr"])) for group in self.param_groups
         ]
         grad_scale, found_inf = getattr(self, "grad_scale", None), getattr(self, "found_inf", None)
         return self._plan.step(
@@ -163,6 +151,9 @@ class ProtectingSGD(Optimizer):
             None if grad_scale is None else self._on_device(grad_scale),
             None if found_inf is None else self._on_device(found_inf),
         )
+
+    def _rate(self, lr: Tensor | float) -> Tensor | float:
+        return self._on_device(lr) if isinstance(lr, Tensor) else lr
 
     def _on_device(self, value: Tensor | float) -> Tensor:
         scalar = torch.as_tensor(value, dtype=torch.float32, device=self._device)
@@ -189,21 +180,6 @@ class ProtectingSGD(Optimizer):
         raise NotImplementedError
 
 
-def _check_group(group: Mapping[str, Any]) -> None:
-    for name in ("lr", "momentum", "weight_decay"):
-        if not 0 <= group[name] < float("inf"):
-            raise ValueError(f"{name} must be finite and not negative, but it is {group[name]}")
-    if group["nesterov"] and not group["momentum"]:
-        raise ValueError("nesterov needs a momentum above 0")
-    _check_supported(group)
-
-
-def _check_supported(group: Mapping[str, Any]) -> None:
-    for name in ("dampening", "maximize"):
-        if group.get(name):
-            raise ValueError(f"{name} is not supported")
-
-
 def _check_parameters(parameters: list[Tensor]) -> None:
     for parameter in parameters:
         if not isinstance(parameter, Tensor):
@@ -225,16 +201,3 @@ def _check_devices(parameters: list[Tensor]) -> None:
         raise ValueError(
             f"parameters are on {devices[0]} and {devices[1]}; use one optimizer per device"
         )
-
-
-def _fit_momentum(member: Member, wanted: bool) -> None:
-    parameter, buffer = member.parameter, member.state.get("momentum_buffer")
-    if buffer is None:
-        if wanted:
-            member.state["momentum_buffer"] = torch.zeros_like(parameter)
-    elif _placement(buffer) != _placement(parameter):
-        member.state["momentum_buffer"] = torch.empty_like(parameter).copy_(buffer)
-
-
-def _placement(tensor: Tensor) -> tuple[Any, ...]:
-    return tensor.device, tensor.dtype, tensor.stride()

@@ -11,13 +11,15 @@ from ogl_ext.errors import InputError
 from ogl_ext.kernels import resolve_backend
 from ogl_ext.kernels.bases import Bases, copy_tensors
 from ogl_ext.kernels.plans import FilterSetup, NativeStepPlan, StepPlan
-from ogl_ext.kernels.twin import Member, TwinStepPlan
-from ogl_ext.optim.base import RESIZED, ProtectingSGD
+from ogl_ext.kernels.rules import Member, SgdSettings
+from ogl_ext.kernels.twin import TwinStepPlan
+from ogl_ext.optim.base import RESIZED, ProtectingOptimizer
 from ogl_ext.optim.layer_filter import LayerFilter, VectorHold
+from ogl_ext.optim.rules import Sgd
 from ogl_ext.optim.saved_state import Protections, check_tensor
 
 
-class FilteredSGD(ProtectingSGD):
+class FilteredSGD(ProtectingOptimizer):
     """The `ogl-filter` method: each layer's final update is multiplied by its filter.
 
     Args:
@@ -31,6 +33,7 @@ class FilteredSGD(ProtectingSGD):
         backend: `auto`, `native` or `torch`.
     """
 
+    _RULE = Sgd()
     _PICKLED = "_options", "_protected", "_groups", "_backend", "_filters"
 
     def __init__(
@@ -54,7 +57,7 @@ class FilteredSGD(ProtectingSGD):
             raise InputError(f"decay is {decay}; it must be above 0 and at most 1.")
         if not isinstance(refresh, int) or refresh < 1:
             raise InputError(f"refresh is {refresh}; it must be a whole number, at least 1.")
-        super().__init__(params, lr, momentum, weight_decay, nesterov, commit)
+        super().__init__(params, SgdSettings(lr, momentum, weight_decay, nesterov), commit)
         self._options = {"alpha": alpha, "decay": decay, "refresh": refresh}
         self._protected = None if protected is None else set(protected)
         self._groups = dict(groups or {})
@@ -104,7 +107,7 @@ class FilteredSGD(ProtectingSGD):
         no_bases = Bases([], 0, self._device)
         matrices = [layer.matrices() for layer in self._layers]
         native = FilterSetup(matrices, self._decay(), self._commit == "step", self._count_use)
-        return NativeStepPlan(no_bases, no_bases, twin, native)
+        return NativeStepPlan(no_bases, no_bases, twin, self._RULE.name, native)
 
     def _try_step(self) -> bool:
         with torch.no_grad(), torch.autocast(self._device.type, enabled=False):

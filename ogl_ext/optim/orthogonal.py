@@ -1,4 +1,4 @@
-"""SGD whose weight changes are orthogonal to the leading directions of earlier gradients."""
+"""Optimizers whose weight changes are orthogonal to the main directions of earlier gradients."""
 
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
@@ -9,8 +9,9 @@ from torch.optim.optimizer import ParamsT
 
 from ogl_ext.kernels import plans
 from ogl_ext.kernels.bases import Bases, copy_tensors
-from ogl_ext.kernels.twin import Member
-from ogl_ext.optim.base import RESIZED, ProtectingSGD
+from ogl_ext.kernels.rules import AdamWSettings, Member, Settings, SgdSettings
+from ogl_ext.optim.base import RESIZED, ProtectingOptimizer
+from ogl_ext.optim.rules import AdamW, Sgd
 from ogl_ext.optim.saved_state import Protections, check_counts, check_entries, check_tensor
 from ogl_ext.optim.space import GradientSpace
 
@@ -18,33 +19,21 @@ from ogl_ext.optim.space import GradientSpace
 _Sizes = dict[Tensor, int]
 
 
-class OrthogonalSGD(ProtectingSGD):
-    """SGD that projects each slot's final update away from its basis, then extends the basis.
-
-    Args:
-        params, lr, momentum, weight_decay, nesterov: as for `torch.optim.SGD`.
-        rank: directions protected per slot; 0 gives plain SGD.
-        slots: lists of tensors that share one basis; by default each tensor has its own.
-            Parameters in no slot get plain SGD.
-        commit: `step`, or `manual` for new gradients to take effect only at `commit()`.
-        backend: `auto`, `native` or `torch`.
-    """
+class OrthogonalOptimizer(ProtectingOptimizer):
+    """The slots and their bases, under any rule."""
 
     _PICKLED = "_slots", "_held", "_space", "_pending"
 
     def __init__(
         self,
         params: ParamsT,
-        lr: float | Tensor = 0.025,
-        momentum: float = 0.9,
-        weight_decay: float = 3e-4,
-        nesterov: bool = False,
-        rank: int = 4,
-        slots: Iterable[Iterable[Tensor]] | None = None,
-        commit: str = "step",
-        backend: str = "auto",
+        defaults: Settings,
+        rank: int,
+        slots: Iterable[Iterable[Tensor]] | None,
+        commit: str,
+        backend: str,
     ) -> None:
-        super().__init__(params, lr, momentum, weight_decay, nesterov, commit)
+        super().__init__(params, defaults, commit)
         self._slots = None if slots is None else _checked_slots(slots, self._parameters())
         device = next((parameter.device for parameter in self._parameters()), "cpu")
         self._space = GradientSpace([], rank, device, backend)
@@ -122,7 +111,9 @@ class OrthogonalSGD(ProtectingSGD):
             for slot, shape in zip(slots, effective.shapes, strict=True)
         ]
         every_slot = protected + [[member] for member in plain.values()]
-        return plans.step_plan(self._space.backend, effective, learning, every_slot)
+        return plans.step_plan(
+            self._space.backend, effective, learning, every_slot, self._RULE.name
+        )
 
     def _learning_slots(self) -> list[int]:
         return [slot for slot, shape in enumerate(self._space._bases.shapes) if shape.capacity]
@@ -157,6 +148,65 @@ class OrthogonalSGD(ProtectingSGD):
         for slot, entry in zip(self._learning_slots(), saved, strict=True):
             for name, space in self._spaces().items():
                 copy_tensors(space._bases.slot_tensors(slot), entry[name])
+
+
+class OrthogonalSGD(OrthogonalOptimizer):
+    """SGD that projects each slot's final update away from its basis, then extends the basis.
+
+    Args:
+        params, lr, momentum, weight_decay, nesterov: as for `torch.optim.SGD`.
+        rank: directions protected per slot; 0 gives plain SGD.
+        slots: lists of tensors that share one basis; by default each tensor has its own.
+            Parameters in no slot get plain SGD.
+        commit: `step`, or `manual` for new gradients to take effect only at `commit()`.
+        backend: `auto`, `native` or `torch`.
+    """
+
+    _RULE = Sgd()
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 0.025,
+        momentum: float = 0.9,
+        weight_decay: float = 3e-4,
+        nesterov: bool = False,
+        rank: int = 4,
+        slots: Iterable[Iterable[Tensor]] | None = None,
+        commit: str = "step",
+        backend: str = "auto",
+    ) -> None:
+        defaults = SgdSettings(lr, momentum, weight_decay, nesterov)
+        super().__init__(params, defaults, rank, slots, commit, backend)
+
+
+class OrthogonalAdamW(OrthogonalOptimizer):
+    """AdamW that projects each slot's final update away from its basis, then extends the basis.
+
+    The final update includes Adam's scaling and the decay. The basis learns the raw gradient.
+
+    Args:
+        params, lr, betas, eps, weight_decay: as for `torch.optim.AdamW`.
+        rank, slots, commit, backend: as for `OrthogonalSGD`. Rank 0 gives plain AdamW, which is
+            also what parameters in no slot get.
+    """
+
+    _RULE = AdamW()
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+        rank: int = 4,
+        slots: Iterable[Iterable[Tensor]] | None = None,
+        commit: str = "step",
+        backend: str = "auto",
+    ) -> None:
+        defaults = AdamWSettings(lr, betas, eps, weight_decay)
+        super().__init__(params, defaults, rank, slots, commit, backend)
 
 
 def _sizes(slot: list[Tensor]) -> _Sizes:

@@ -7,6 +7,7 @@ Format 1 had them all under the top-level key, which now holds only the header.
 Every check is made before any of the state is taken.
 """
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +15,7 @@ from torch import Tensor
 
 from ogl_ext.errors import InputError
 from ogl_ext.kernels.bases import SlotShape
+from ogl_ext.kernels.rules import COUNT, MOMENTS
 
 FORMAT_VERSION = 2
 KEY = "protection"
@@ -105,16 +107,25 @@ def usual_part(saved: Mapping[str, Any], parameters: list[Tensor]) -> dict[str, 
     """What torch's own `load_state_dict` takes."""
     state, entries = {}, _entries(saved, parameters)
     for parameter, (key, entry) in zip(parameters, entries.items(), strict=True):
-        buffer = entry.get("momentum_buffer")
-        if buffer is not None and buffer.shape != parameter.shape:
-            raise InputError(
-                f"The saved momentum of parameter {key} has shape {tuple(buffer.shape)}, "
-                f"but the parameter has {tuple(parameter.shape)}."
-            )
-        # A copy keeps two optimizers from sharing a momentum buffer.
-        copied = {} if buffer is None else {"momentum_buffer": buffer.clone()}
-        state[key] = _without_protection(entry) | copied
+        moments = {name: entry[name] for name in MOMENTS if entry.get(name) is not None}
+        for buffer in moments.values():
+            if buffer.shape != parameter.shape:
+                raise InputError(
+                    f"The saved momentum of parameter {key} has shape {tuple(buffer.shape)}, "
+                    f"but the parameter has {tuple(parameter.shape)}."
+                )
+        # Copies keep two optimizers from sharing a buffer.
+        state[key] = _without_protection(entry) | {name: m.clone() for name, m in moments.items()}
+        if COUNT in entry:
+            state[key][COUNT] = _checked_count(entry[COUNT], key)
     return {"state": state, "param_groups": saved["param_groups"]}
+
+
+def _checked_count(saved: Any, key: Any) -> float:
+    count = saved.item() if isinstance(saved, Tensor) and saved.numel() == 1 else saved
+    if not isinstance(count, int | float) or not 0 <= count < math.inf:
+        raise InputError(f"The saved count of steps of parameter {key} is damaged: {saved!r:.80}.")
+    return count
 
 
 def _entries(saved: Mapping[str, Any], parameters: list[Tensor]) -> dict[Any, Mapping[str, Any]]:

@@ -5,7 +5,7 @@ import warnings
 import pytest
 import torch
 
-from ogl_ext import GradientSpace, OrthogonalSGD
+from ogl_ext import GradientSpace, OrthogonalAdamW, OrthogonalSGD
 from ogl_ext.errors import InputError
 from ogl_ext.kernels import backend, backend_info, loader, plans
 from python_tests.torch_helpers import assert_identical, torch_threads
@@ -37,6 +37,18 @@ def change_the_rate(factor):
     return lambda monkeypatch: monkeypatch.setattr(plans.NativeStepPlan, "step", step)
 
 
+def count_no_steps(monkeypatch):
+    real = plans.NativeStepPlan.step
+
+    def step(plan, *arguments):
+        real(plan, *arguments)
+        state = plan._twin.slots[-1][0].state
+        if "step" in state:
+            state["step"] -= 1
+
+    monkeypatch.setattr(plans.NativeStepPlan, "step", step)
+
+
 def change_the_sources(monkeypatch):
     monkeypatch.setattr(loader, "_expected_hash", lambda: "other")
 
@@ -51,6 +63,7 @@ def lose_the_binary(monkeypatch):
         (refuse_to_launch, "self-test.*no kernel image"),
         (change_the_rate(1.01), "self-test.*results are wrong"),
         (change_the_rate(torch.nan), "self-test.*results are wrong"),
+        (count_no_steps, "self-test.*results are wrong"),
         (change_the_sources, "built from other sources"),
         (lose_the_binary, "could not be loaded"),
     ],
@@ -89,13 +102,16 @@ def test_the_binary_links_neither_torch_nor_cuda():
     assert not [name for name in libraries if name.startswith(("libtorch", "libc10", "libcud"))]
 
 
-def test_results_do_not_depend_on_the_number_of_threads():
+@pytest.mark.parametrize(
+    ("kind", "rank"), [(OrthogonalSGD, 4), (OrthogonalAdamW, 4), (OrthogonalAdamW, 0)]
+)
+def test_results_do_not_depend_on_the_number_of_threads(kind, rank):
     results = []
     for count in (1, 3):
         with torch_threads(count):
             torch.manual_seed(0)
             weights = [torch.nn.Parameter(torch.randn(size)) for size in (9000, 70_000, 5000, 33)]
-            optimizer = OrthogonalSGD(weights, backend="native")
+            optimizer = kind(weights, rank=rank, backend="native")
             for _ in range(12):
                 for weight in weights:
                     weight.grad = torch.randn_like(weight)

@@ -1,12 +1,12 @@
 """Every case runs on every back end: the twin, each instruction set, emulated CUDA, and a GPU."""
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 import torch
 
-from ogl_ext import FilteredSGD, GradientSpace, OrthogonalSGD
+from ogl_ext import FilteredSGD, GradientSpace, OrthogonalAdamW, OrthogonalSGD
 from ogl_ext.kernels import instruction_set, native
 from python_tests.kernels.emulator import emulated
 
@@ -14,6 +14,7 @@ from python_tests.kernels.emulator import emulated
 @dataclass(frozen=True)
 class Target:
     name: str
+    rule: str = "sgd"
 
     @property
     def backend(self):
@@ -37,7 +38,8 @@ class Target:
         return GradientSpace(sizes, rank, self.device, self.backend)
 
     def optimizer(self, parameters, **options):
-        return OrthogonalSGD(parameters, backend=self.backend, **options)
+        kind = OrthogonalAdamW if self.rule == "adamw" else OrthogonalSGD
+        return kind(parameters, backend=self.backend, **options)
 
     def filtered(self, parameters, *settings, **options):
         return FilteredSGD(parameters, *settings, backend=self.backend, **options)
@@ -56,3 +58,9 @@ def target(request):
         if request.param == "emulated":
             stack.enter_context(emulated())
         yield Target(request.param)
+
+
+@pytest.fixture(params=["sgd", "adamw"])
+def either(request, target):
+    """The target, once with each orthogonal optimizer."""
+    return replace(target, rule=request.param)

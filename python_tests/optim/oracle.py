@@ -39,3 +39,19 @@ class StreamingSvd:
     def project(self, vector):
         basis = self.rows[: self.limit]
         return vector - basis @ vector @ basis
+
+
+class AdamW:
+    """The updates of one tensor, by Algorithm 2 of Loshchilov and Hutter (2019)."""
+
+    def __init__(self, lr, betas, eps, weight_decay):
+        self.lr, self.betas, self.eps, self.weight_decay = lr, betas, eps, weight_decay
+        self.mean = self.square = self.steps = 0
+
+    def update(self, weights, gradient):
+        first, second = self.betas
+        self.steps += 1
+        self.mean = first * self.mean + (1 - first) * gradient
+        self.square = second * self.square + (1 - second) * gradient**2
+        mean, square = self.mean / (1 - first**self.steps), self.square / (1 - second**self.steps)
+        return self.lr * (mean / (np.sqrt(square) + self.eps) + self.weight_decay * weights)

@@ -7,12 +7,23 @@ import pytest
 import torch
 from torch import nn
 
-from ogl_ext import FilteredSGD, OrthogonalSGD
+from ogl_ext import FilteredSGD, OrthogonalAdamW, OrthogonalSGD
 from python_tests.torch_helpers import rng
 
 SETTINGS = {"lr": 0.1, "momentum": 0.9, "weight_decay": 0.01}
+
+
+def adamw(parameters, momentum=None, **options):
+    """`momentum=0` asks for steps that do not depend on the state."""
+    return OrthogonalAdamW(parameters, **options | ({"betas": (0, 0)} if momentum == 0 else {}))
+
+
 # A short `refresh` lets the filters take effect within a few steps.
-KINDS = {"orthogonal": (OrthogonalSGD, {}), "filtered": (FilteredSGD, {"refresh": 2})}
+KINDS = {
+    "orthogonal": (OrthogonalSGD, {}),
+    "filtered": (FilteredSGD, {"refresh": 2}),
+    "adamw": (adamw, {}),
+}
 
 
 def maker(name, commit="step", backend="auto"):
@@ -23,6 +34,7 @@ def maker(name, commit="step", backend="auto"):
 
 def for_each_optimizer(*backends):
     cases = list(itertools.product(KINDS, ["step", "manual"], backends or ["auto"]))
+    cases = [case for case in cases if case[:2] != ("adamw", "manual")]  # commits are shared code
     return pytest.mark.parametrize("make", [maker(*c) for c in cases], ids=map("-".join, cases))
 
 

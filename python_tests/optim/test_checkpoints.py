@@ -122,6 +122,7 @@ def test_the_state_fits_safetensors_and_json(make, tmp_path):
         (lambda parameters: OrthogonalSGD(parameters, rank=0), "protects parameter 0"),
         (maker("orthogonal", "manual"), "manual"),
         (maker("filtered"), "protects parameter 1"),
+        (maker("adamw"), "has no betas"),
     ],
 )
 def test_the_state_of_another_optimizer_is_refused_and_changes_nothing(make, message):

@@ -9,39 +9,11 @@ from ogl_ext.errors import InputError
 from ogl_ext.kernels.bases import SlotShape
 from python_tests.optim.oracle import StreamingSvd, array, share_inside
 from python_tests.optim.samples import SETTINGS
+from python_tests.optim.stepping import everything_in, flat, parameters_of, set_gradients, train
 from python_tests.torch_helpers import assert_identical
 
-
-def parameters_of(target, *shapes):
-    rng = np.random.default_rng(0)
-    return [target.parameter(rng.standard_normal(shape)) for shape in shapes]
-
-
-def set_gradients(parameters, seed):
-    generator = torch.Generator().manual_seed(seed)
-    for parameter in parameters:
-        values = torch.randn(parameter.shape, generator=generator)
-        parameter.grad = torch.empty_like(parameter).copy_(values)
-
-
-def train(optimizer, seeds, parameters=None):
-    for seed in seeds:
-        optimizer.zero_grad()
-        everything = [p for group in optimizer.param_groups for p in group["params"]]
-        set_gradients(parameters or everything, seed)
-        optimizer.step()
-
-
-def flat(tensors):
-    return np.concatenate([array(tensor).ravel() for tensor in tensors])
-
-
-def everything_in(optimizer):
-    entries = optimizer.state_dict()["state"].values()
-    momentum = [entry.get("momentum_buffer") for entry in entries]
-    bases = [entry.get("protection") for entry in entries]
-    weights = [p for group in optimizer.param_groups for p in group["params"]]
-    return copy.deepcopy([weights, momentum, bases])
+# Both optimizers take these, and have a momentum of 0.9 by default.
+EITHER = {"lr": 0.1, "weight_decay": 0.01}
 
 
 @pytest.mark.parametrize(
@@ -99,14 +71,14 @@ def test_steps_follow_float64(target, rank, commit, nesterov, last):
 
 @pytest.mark.parametrize("rank", [1, 4, 16])
 @pytest.mark.parametrize("novelty", [1, 1e-2])
-def test_the_weight_change_is_outside_the_basis_with_momentum_and_decay(target, rank, novelty):
+def test_the_weight_change_is_outside_the_basis_with_momentum_and_decay(either, rank, novelty):
     rng = np.random.default_rng(0)
-    slot = parameters_of(target, (20, 30), (41,))
-    optimizer = target.optimizer(slot, rank=rank, slots=[slot], **SETTINGS)
+    slot = parameters_of(either, (20, 30), (41,))
+    optimizer = either.optimizer(slot, rank=rank, slots=[slot], **EITHER)
     usual = [rng.standard_normal(p.shape) for p in slot]
     for _ in range(24):
         for parameter, mean in zip(slot, usual, strict=True):
-            parameter.grad = target.tensor(mean + novelty * rng.standard_normal(mean.shape))
+            parameter.grad = either.tensor(mean + novelty * rng.standard_normal(mean.shape))
             parameter.data *= 0.1  # small weights round away less of the change
         basis, before = array(optimizer.space.basis(0)), flat(slot)
         optimizer.step()
@@ -114,9 +86,9 @@ def test_the_weight_change_is_outside_the_basis_with_momentum_and_decay(target, 
     assert len(basis) == rank
 
 
-def test_idle_slots_do_not_move(target):
-    busy, idle = parameters_of(target, (40,), (40,))
-    optimizer = target.optimizer([busy, idle], **SETTINGS)
+def test_idle_slots_do_not_move(either):
+    busy, idle = parameters_of(either, (40,), (40,))
+    optimizer = either.optimizer([busy, idle], **EITHER)
     train(optimizer, range(3))
 
     def state():
@@ -128,9 +100,9 @@ def test_idle_slots_do_not_move(target):
     assert not torch.equal(busy, busy_before)
 
 
-def test_a_tensor_without_a_gradient_stays_while_its_slot_stays_orthogonal(target):
-    slot = parameters_of(target, (30,), (20,))
-    optimizer = target.optimizer(slot, slots=[slot], **SETTINGS)
+def test_a_tensor_without_a_gradient_stays_while_its_slot_stays_orthogonal(either):
+    slot = parameters_of(either, (30,), (20,))
+    optimizer = either.optimizer(slot, slots=[slot], **EITHER)
     train(optimizer, range(5))
     for active in (slot[:1], slot):
         basis, before = array(optimizer.space.basis(0)), flat(slot)
@@ -150,9 +122,9 @@ LAYOUTS = {
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("rank", [0, 4])
-def test_the_order_in_memory_changes_nothing_even_in_mid_training(target, layout, rank):
-    usual, moved = (parameters_of(target, (7,), (12, 19, 3, 5)) for _ in range(2))
-    optimizers = [target.optimizer(p, rank=rank, slots=[p], **SETTINGS) for p in (usual, moved)]
+def test_the_order_in_memory_changes_nothing_even_in_mid_training(either, layout, rank):
+    usual, moved = (parameters_of(either, (7,), (12, 19, 3, 5)) for _ in range(2))
+    optimizers = [either.optimizer(p, rank=rank, slots=[p], **EITHER) for p in (usual, moved)]
     for optimizer, parameters in zip(optimizers, (usual, moved), strict=True):
         train(optimizer, range(2))
         if parameters is moved:
@@ -163,21 +135,23 @@ def test_the_order_in_memory_changes_nothing_even_in_mid_training(target, layout
     torch.testing.assert_close(moved, usual)
 
 
-def test_replaced_storages_and_buffers_are_noticed(target):
-    usual, moved = (parameters_of(target, (50,)) for _ in range(2))
-    reference, optimizer = (target.optimizer(p, **SETTINGS) for p in (usual, moved))
+def test_replaced_storages_and_buffers_are_noticed(either):
+    usual, moved = (parameters_of(either, (50,)) for _ in range(2))
+    reference, optimizer = (either.optimizer(p, **EITHER) for p in (usual, moved))
     state = optimizer.state[moved[0]]
     changes = [
         lambda: setattr(moved[0], "data", moved[0].data.clone()),
-        lambda: state.update(momentum_buffer=state["momentum_buffer"].clone()),
         lambda: moved[0].untyped_storage().resize_(4000),
-        lambda: optimizer.load_state_dict(optimizer.state_dict()),
     ]
+    for key in state.keys() - {"protection"}:
+        changes.append(lambda key=key: state.update({key: state[key].clone()}))
+        changes.append(lambda key=key: setattr(state[key], "data", state[key].clone()))
+    changes.append(lambda: optimizer.load_state_dict(optimizer.state_dict()))
     for seed, change in enumerate(changes):
         train(optimizer, [seed])
         change()
-    train(optimizer, [4])
-    train(reference, range(5))
+    train(optimizer, [len(changes)])
+    train(reference, range(len(changes) + 1))
     assert_identical(everything_in(optimizer), everything_in(reference))
 
 
@@ -195,13 +169,13 @@ def test_groups_can_be_added_and_momentum_switched_on(target):
 
 
 @pytest.mark.parametrize("commit", ["step", "manual"])
-def test_resumes_bit_for_bit(target, commit):
-    first = parameters_of(target, (6, 7), (9,))
-    optimizer = target.optimizer(first, commit=commit)
+def test_resumes_bit_for_bit(either, commit):
+    first = parameters_of(either, (6, 7), (9,))
+    optimizer = either.optimizer(first, commit=commit)
     train(optimizer, range(12))
     optimizer.commit()
     train(optimizer, range(12, 14))
-    resumed = target.optimizer(copy.deepcopy(first), commit=commit)
+    resumed = either.optimizer(copy.deepcopy(first), commit=commit)
     resumed.load_state_dict(optimizer.state_dict())
     copied = copy.deepcopy(optimizer)
     for each in (optimizer, resumed, copied):
@@ -211,27 +185,27 @@ def test_resumes_bit_for_bit(target, commit):
     assert_identical(everything_in(resumed), everything_in(optimizer))
     assert_identical(everything_in(copied), everything_in(optimizer))
     with pytest.raises(InputError, match="rank"):
-        target.optimizer(first, commit=commit, rank=5).load_state_dict(optimizer.state_dict())
+        either.optimizer(first, commit=commit, rank=5).load_state_dict(optimizer.state_dict())
 
 
-def test_grad_scaler_and_autocast_work_and_an_overflow_changes_nothing(target):
+def test_grad_scaler_and_autocast_work_and_an_overflow_changes_nothing(either):
     torch.manual_seed(0)
     model = nn.Sequential(nn.Conv2d(16, 8, 3), nn.Flatten(), nn.Linear(32, 3))
-    model = model.to(target.device, memory_format=torch.channels_last)
-    images, results = target.tensor(torch.randn(4, 2, 16, 4, 4)), []
+    model = model.to(either.device, memory_format=torch.channels_last)
+    images, results = either.tensor(torch.randn(4, 2, 16, 4, 4)), []
     for enabled in (False, True):
         network = copy.deepcopy(model)
-        optimizer = target.optimizer(network.parameters(), lr=0.01)
-        scaler = torch.amp.GradScaler(target.device, init_scale=1024, enabled=enabled)
+        optimizer = either.optimizer(network.parameters(), lr=0.01)
+        scaler = torch.amp.GradScaler(either.device, init_scale=1024, enabled=enabled)
         for batch in [*images[:2], *([None] if enabled else []), *images[2:]]:
             optimizer.zero_grad()
             before = everything_in(optimizer)
-            with torch.autocast(target.device, torch.bfloat16):
+            with torch.autocast(either.device, torch.bfloat16):
                 loss = network(images[0] if batch is None else batch).float().square().mean()
             scaler.scale(loss).backward()
             if batch is None:
                 network[2].bias.grad[0] = float("inf")
-            with torch.autocast(target.device, torch.bfloat16):
+            with torch.autocast(either.device, torch.bfloat16):
                 scaler.step(optimizer)
             scaler.update()
             if batch is None:
@@ -242,22 +216,22 @@ def test_grad_scaler_and_autocast_work_and_an_overflow_changes_nothing(target):
     torch.testing.assert_close(*results)
 
 
-def test_a_step_divides_by_grad_scale_and_is_skipped_for_found_inf(target):
-    usual, scaled = (parameters_of(target, (40,), (7,)) for _ in range(2))
-    reference, optimizer = (target.optimizer(p, slots=[p[:1]]) for p in (usual, scaled))
+def test_a_step_divides_by_grad_scale_and_is_skipped_for_found_inf(either):
+    usual, scaled = (parameters_of(either, (40,), (7,)) for _ in range(2))
+    reference, optimizer = (either.optimizer(p, slots=[p[:1]]) for p in (usual, scaled))
     train(reference, [0, 2])
     for seed in range(3):
         set_gradients(scaled, seed)
         for parameter in scaled:
             parameter.grad *= 1024
-        optimizer.grad_scale, optimizer.found_inf = target.tensor(1024), target.tensor(seed == 1)
+        optimizer.grad_scale, optimizer.found_inf = either.tensor(1024), either.tensor(seed == 1)
         optimizer.step()
     assert_identical(everything_in(optimizer), everything_in(reference))
 
 
-def test_a_non_finite_gradient_changes_no_basis_without_a_scaler(target):
-    parameters = parameters_of(target, (40,))
-    optimizer = target.optimizer(parameters)
+def test_a_non_finite_gradient_changes_no_basis_without_a_scaler(either):
+    parameters = parameters_of(either, (40,))
+    optimizer = either.optimizer(parameters)
     train(optimizer, range(3))
     before = everything_in(optimizer)[2]
     parameters[0].grad[7] = float("nan")
@@ -265,10 +239,10 @@ def test_a_non_finite_gradient_changes_no_basis_without_a_scaler(target):
     assert_identical(everything_in(optimizer)[2], before)
 
 
-def test_a_step_is_noticed_by_autograd(target):
-    parameters = parameters_of(target, (4,))
+def test_a_step_is_noticed_by_autograd(either):
+    parameters = parameters_of(either, (4,))
     loss = parameters[0].square().sum()
-    train(target.optimizer(parameters), [0])
+    train(either.optimizer(parameters), [0])
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
 
@@ -285,9 +259,9 @@ def test_a_step_is_noticed_by_autograd(target):
         (lambda p: setattr(p, "data", p.data[:3]), "size"),
     ],
 )
-def test_a_bad_tensor_raises_before_anything_changes(target, spoil, message):
-    good, bad = parameters_of(target, (8,), (8,))
-    optimizer = target.optimizer([good, bad])
+def test_a_bad_tensor_raises_before_anything_changes(either, spoil, message):
+    good, bad = parameters_of(either, (8,), (8,))
+    optimizer = either.optimizer([good, bad])
     train(optimizer, [0])
     before = good.clone()
     spoil(bad)

@@ -135,7 +135,7 @@ void run_ogl(const Layout& layout, const Call& call) {
       } else if (job.slot.filter.groups > 0) {
         filter_layer(job, filter_workspaces.get() + thread * filter_floats);
       } else {
-        plain_sgd(job, tasks[t].begin, tasks[t].end);
+        plain_step(job, tasks[t].begin, tasks[t].end);
       }
     }
   }

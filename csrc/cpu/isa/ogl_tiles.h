@@ -1,9 +1,10 @@
-// Moves a tile of a slot's columns between its tensors and two small buffers, applying SGD.
+// Moves a tile of a slot's columns between its tensors and two small buffers, applying the rule.
 #pragma once
 
 #include <algorithm>
 
 #include "ogl/executor.h"
+#include "ogl/rules.h"
 
 namespace ogl::cpu::OGL_ISA {
 
@@ -93,11 +94,43 @@ inline void for_sgd_updates(const Job& job, int s, int64_t first, int64_t count,
   }
 }
 
-inline void plain_sgd(const Job& job, int64_t begin, int64_t end) {
+// The same for AdamW. The count of steps advances only once the whole call is done.
+template <bool kCommit, typename Use>
+inline void for_adamw_updates(const Job& job, int s, int64_t first, int64_t count, Use use) {
+  const Segment& segment = job.segments[s];
+  const float* gradients = job.gradients[s];
+  const float* weights = segment.weight;
+  float *means = segment.momentum, *squares = segment.second_moment;
+  const float factor = gradient_factor(job.context);
+  const Settings settings = resolved(job.groups[segment.group]);
+  const Corrections corrections = corrections_of(settings, *segment.steps);
+  for_elements(segment, first, count, [=](int64_t k, int64_t offset) {
+    const float gradient = gradients[offset] * factor;
+    float mean = means[offset], square = squares[offset];
+    const float update =
+        adamw_update(settings, corrections, gradient, weights[offset], mean, square);
+    if (kCommit) {
+      means[offset] = mean;
+      squares[offset] = square;
+    }
+    use(k, offset, gradient, update);
+  });
+}
+
+template <bool kCommit, typename Use>
+inline void for_updates(const Job& job, int s, int64_t first, int64_t count, Use use) {
+  if (job.context.rule == Rule::kAdamW) {
+    for_adamw_updates<kCommit>(job, s, first, count, use);
+  } else {
+    for_sgd_updates<kCommit>(job, s, first, count, use);
+  }
+}
+
+inline void plain_step(const Job& job, int64_t begin, int64_t end) {
   float* weights = job.segments[0].weight;
-  for_sgd_updates<true>(
-      job, 0, begin, end - begin,
-      [=](int64_t, int64_t offset, float, float update) { weights[offset] -= update; });
+  for_updates<true>(job, 0, begin, end - begin, [=](int64_t, int64_t offset, float, float update) {
+    weights[offset] -= update;
+  });
 }
 
 // The update and gradient lanes of up to kTileColumns columns, zero-padded to whole panels.
@@ -119,11 +152,11 @@ class Tile {
     }
     for_segments(job, begin, end, [&](int s, int64_t first, int64_t length, int64_t at) {
       float *updates = updates_ + at, *gradients = gradients_ + at;
-      for_sgd_updates<kCommit>(job, s, first, length,
-                               [=](int64_t k, int64_t, float gradient_k, float update_k) {
-                                 gradients[k] = gradient_k;
-                                 updates[k] = update_k;
-                               });
+      for_updates<kCommit>(job, s, first, length,
+                           [=](int64_t k, int64_t, float gradient_k, float update_k) {
+                             gradients[k] = gradient_k;
+                             updates[k] = update_k;
+                           });
     });
     std::fill_n(updates_ + count, padding, 0.0f);
     std::fill_n(gradients_ + count, padding, 0.0f);

@@ -52,6 +52,15 @@ T __shfl_down_sync(unsigned, T value, unsigned distance) {
                                                                      : value;
 }
 
+// Blocks run in turn, and the kernels call these from one thread of a block.
+inline void __threadfence() {}
+
+inline unsigned atomicInc(unsigned* counter, unsigned last) {
+  const unsigned before = *counter;
+  *counter = before >= last ? 0 : before + 1;
+  return before;
+}
+
 enum cudaError_t { cudaSuccess, cudaErrorInvalidConfiguration };
 enum cudaMemcpyKind { cudaMemcpyHostToDevice };
 using cudaStream_t = struct Stream*;

@@ -27,6 +27,7 @@ struct Case {
   Mode mode = Mode::kStep;
   bool manual = false;
   bool repeats = false;  // the last gradient lies inside the basis, which calls for refinement
+  Rule rule = Rule::kSgd;
 };
 
 // Every array is allocated alone and at its exact size, so that any overrun is seen.
@@ -35,8 +36,13 @@ class World {
   World(const Case& c, MakeExecutor make_executor) {
     for (const SlotCase& slot : c.slots) add_slot(slot);
     const State effective = new_state();
-    call_.context = {Mode::kStep, effective, effective, nullptr, nullptr, 0.9f, true};
+    call_.context = {Mode::kStep, effective, effective, nullptr, nullptr, 0.9f, true, c.rule};
     call_.groups = {{nullptr, 0.1f, 0.9f, 0.01f, 0}, {random_floats(1), 0, 0.5f, 0, 1}};
+    for (Settings& group : call_.groups) {
+      group.first = Average::of(group.momentum);
+      group.second = Average::of(0.99);
+      group.eps = 1e-3f;
+    }
     const auto earlier = cpu::make_executor(layout_, 0, nullptr, {});
     for (int step = 0; step < c.earlier_steps; ++step) {
       refill_gradients();
@@ -73,6 +79,8 @@ class World {
       const int32_t group = segments.size() % 2;
       segments.push_back(
           {random_floats(size), random_floats(size), 0, size, channels, pixels, group});
+      segments.back().second_moment = floats_.emplace_back(size, 0.5f).data();
+      segments.back().steps = floats_.emplace_back(1, segments.size()).data();
       call_.gradients.push_back(random_floats(size));
     }
     const int area = slot.groups * slot.fan_in * slot.fan_in;
@@ -129,6 +137,14 @@ int main() {
       {"spread over blocks, with a repair", {spread}, 15},
       {"spread over blocks, with refinement", {spread}, 2, Mode::kStep, false, true},
       {"filters", {dense, depthwise}, 0},
+      {"AdamW", {ragged, plain}, 12, Mode::kStep, false, false, Rule::kAdamW},
+      {"AdamW, spread over blocks",
+       {{2, 3, {{32'700}, {101}}}},
+       2,
+       Mode::kStep,
+       false,
+       false,
+       Rule::kAdamW},
   };
   bool passed = true;
   for (const Case& c : cases) {
