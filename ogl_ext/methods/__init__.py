@@ -1,6 +1,6 @@
 """Methods against multi-model forgetting."""
 
-from ogl_ext.methods.base import Method, MethodSetup
+from ogl_ext.methods.base import OPTIMIZERS, Method, MethodSetup
 from ogl_ext.methods.di import Di
 from ogl_ext.methods.nsas import Nsas
 from ogl_ext.methods.ogl import Ogl
@@ -17,4 +17,4 @@ METHODS: dict[str, type[Method]] = {
     "wpl": Wpl,
 }
 
-__all__ = ["METHODS", "Method", "MethodSetup"]
+__all__ = ["METHODS", "OPTIMIZERS", "Method", "MethodSetup"]

@@ -1,13 +1,17 @@
-"""What the training loop asks of a method against forgetting. The base class is plain SGD."""
+"""What the training loop asks of a method against forgetting. The base class protects nothing."""
 
 from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor, nn
 
-from ogl_ext.optim import OrthogonalSGD
+from ogl_ext.errors import InputError
+from ogl_ext.optim import OrthogonalAdamW, OrthogonalSGD
 from ogl_ext.samplers import Path, Step
 from ogl_ext.spaces import Network, Space
+
+OPTIMIZERS = "sgd", "adamw"
+_BETA2 = 0.999
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,19 @@ class MethodSetup:
     staged: bool = False
     # Also protect the stem, the classifier and the other layers that every architecture uses.
     all_layers: bool = False
+    # With "adamw", `momentum` is the first beta, and `nesterov` has no effect.
+    optimizer: str = "sgd"
+
+    def __post_init__(self) -> None:
+        if self.optimizer not in OPTIMIZERS:
+            raise InputError(f"optimizer is {self.optimizer!r}; choose {' or '.join(OPTIMIZERS)}.")
+
+    def require_sgd(self, method: str, reason: str) -> None:
+        if self.optimizer != "sgd":
+            raise InputError(
+                f"The method {method} cannot train with {self.optimizer}: {reason}. "
+                "Use the optimizer sgd, or the method ogl."
+            )
 
 
 class Method:
@@ -36,15 +53,8 @@ class Method:
         self.model = model
         self.space = space
         self.setup = setup
-        self.optimizer = OrthogonalSGD(
-            model.parameters(),
-            lr=0.0,
-            momentum=setup.momentum,
-            weight_decay=setup.weight_decay,
-            nesterov=setup.nesterov,
-            backend=setup.backend,
-            **self.optimizer_options(),
-        )
+        options = {"lr": 0.0, "weight_decay": setup.weight_decay, "backend": setup.backend}
+        self.optimizer = _new_optimizer(model, setup, options | self.optimizer_options())
 
     def optimizer_options(self) -> dict[str, Any]:
         """Further arguments for the optimizer."""
@@ -91,3 +101,12 @@ class Method:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continue from `state_dict`, whose tensors arrive on the CPU."""
         self.optimizer.load_state_dict(state["optimizer"])
+
+
+def _new_optimizer(
+    model: Network, setup: MethodSetup, options: dict[str, Any]
+) -> OrthogonalSGD | OrthogonalAdamW:
+    weights = model.parameters()
+    if setup.optimizer == "adamw":
+        return OrthogonalAdamW(weights, betas=(setup.momentum, _BETA2), **options)
+    return OrthogonalSGD(weights, momentum=setup.momentum, nesterov=setup.nesterov, **options)

@@ -102,6 +102,7 @@ class Di(Method):
         alpha: float = 1.0,
         every: int = 10,
     ) -> None:
+        setup.require_sgd("di", "Adam's scaling would undo its projection of the gradient")
         super().__init__(model, space, setup)
         if alpha <= 0 or every < 1:
             raise InputError(

@@ -32,8 +32,8 @@ def equalised(matrices: Tensor) -> Tensor:
 class Muon(Method):
     """Turns each convolution's weights by `speed` times the rate, and keeps their norm.
 
-    The other weights train with SGD. `torch.optim.Muon` does not serve, since it takes only 2-D
-    weights and works in bfloat16.
+    The other weights train with the setup's optimizer. `torch.optim.Muon` does not serve, since it
+    takes only 2-D weights and works in bfloat16.
     """
 
     def __init__(self, model: Network, space: Space, setup: MethodSetup, speed: float) -> None:
@@ -50,7 +50,7 @@ class Muon(Method):
         self._gradients: list[Tensor] = []
 
     def before_update(self, path: Path, step: Step) -> None:
-        """Takes the convolutions' gradients, so that SGD leaves those weights alone."""
+        """Takes the convolutions' gradients, so that the optimizer leaves those weights alone."""
         self._gradients = []
         for group in self._groups:
             gradients = [torch.zeros_like(w) if w.grad is None else w.grad for w in group]

@@ -26,6 +26,7 @@ class OglFilter(Method):
     ) -> None:
         if depthwise not in ("per-channel", "shared"):
             raise InputError(f"depthwise is {depthwise!r}; choose per-channel or shared.")
+        setup.require_sgd("ogl-filter", "its filters exist only for SGD")
         super().__init__(model, space, setup)
         convolutions = [layer for layer in model.modules() if isinstance(layer, nn.Conv2d)]
         self.optimizer = FilteredSGD(
