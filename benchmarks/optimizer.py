@@ -1,11 +1,13 @@
 """The fused kernels against plain torch, each beside its floor.
 
     python benchmarks/optimizer.py [--device cuda] [--workloads one-path] [--ranks 16]
+                                   [--optimizers adamw]
 
 All contenders start from the same full bases and take turns on the same fresh gradients. A figure
 is the best of the rounds for each set of active slots, averaged over those sets.
 """
 
+import itertools
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -17,13 +19,21 @@ from typing import Any
 import torch
 from machine import Roofline, new_parser, seconds
 from torch import Tensor
-from torch_baselines import BatchedSpace, LoopSpace, TorchOptimizer
+from torch_baselines import BatchedSpace, LoopSpace, TorchAdamW, TorchSGD
 from workloads import WORKLOADS, Workload, workload
 
-from ogl_ext import OrthogonalSGD
+from ogl_ext import OrthogonalAdamW, OrthogonalSGD
 from ogl_ext.kernels.bases import SlotShape
 
-SETTINGS: dict[str, Any] = {"lr": 0.025, "momentum": 0.9, "weight_decay": 3e-4}
+# The fused optimizer, its baseline, and their settings.
+OPTIMIZERS: dict[str, tuple[Any, Any, dict[str, Any]]] = {
+    "sgd": (OrthogonalSGD, TorchSGD, {"lr": 0.025, "momentum": 0.9, "weight_decay": 3e-4}),
+    "adamw": (
+        OrthogonalAdamW,
+        TorchAdamW,
+        {"lr": 1e-3, "betas": (0.9, 0.999), "eps": 1e-8, "weight_decay": 1e-2},
+    ),
+}
 # Arithmetic operations per entry of a basis.
 FLOPS = {"project": 4, "update": 6, "project + update": 10, "step": 10}
 
@@ -39,15 +49,18 @@ def full_basis(size: int, count: int, device: str) -> tuple[Tensor, Tensor]:
 class Contender:
     """One implementation, with its own weights."""
 
-    def __init__(self, name: str, load: Workload, start: list, rank: int, device: str) -> None:
+    def __init__(
+        self, name: str, load: Workload, start: list, rank: int, device: str, optimizer: str = "sgd"
+    ) -> None:
+        fused, baseline, settings = OPTIMIZERS[optimizer]
         self.slots = [[torch.zeros(shape, device=device) for shape in slot] for slot in load.slots]
         self.plain = [torch.zeros(shape, device=device) for shape in load.plain]
         self.weights = [weight for slot in [*self.slots, self.plain] for weight in slot]
         self.space: Any
         self.optimizer: Any
         if name == "fused":
-            self.optimizer = OrthogonalSGD(
-                self.weights, rank=rank, slots=self.slots, backend="native", **SETTINGS
+            self.optimizer = fused(
+                self.weights, rank=rank, slots=self.slots, backend="native", **settings
             )
             self.space = self.optimizer.space
             for slot, (rows, energies) in enumerate(start):
@@ -56,7 +69,7 @@ class Contender:
             limits = [SlotShape.of(size, rank).limit for size in load.sizes]
             kept = [(rows[:k], values[:k]) for (rows, values), k in zip(start, limits, strict=True)]
             self.space = {"loop": LoopSpace, "batched": BatchedSpace}[name](kept)
-            self.optimizer = TorchOptimizer(self.slots, self.plain, self.space, SETTINGS)
+            self.optimizer = baseline(self.slots, self.plain, self.space, settings)
 
     def prepared(self, operation: str, fresh: list) -> Callable[[], object]:
         """The call to time, on copies of the fresh gradients."""
@@ -94,17 +107,20 @@ def check_agreement(contenders: list[Contender], load: Workload, device: str, st
 
 
 def measure(
-    load: Workload, rank: int, device: str, rounds: int, roofline: Roofline
+    load: Workload, optimizer: str, rank: int, device: str, rounds: int, roofline: Roofline
 ) -> Iterator[dict[str, Any]]:
     shapes = [SlotShape.of(size, rank) for size in load.sizes]
     start = [full_basis(shape.size, shape.capacity, device) for shape in shapes]
-    contenders = {n: Contender(n, load, start, rank, device) for n in ("fused", "loop", "batched")}
+    contenders = {
+        n: Contender(n, load, start, rank, device, optimizer) for n in ("fused", "loop", "batched")
+    }
     del start
     # A second step shows the updated bases, which agree only where no spare directions are kept.
     check_agreement(list(contenders.values()), load, device, steps=1 if rank < 16 else 2)
     weights = fmean(sum(shapes[i].size for i in active) for active in load.active)
     entries = fmean(sum(shapes[i].size * shapes[i].limit for i in a) for a in load.active)
-    for operation, flops in FLOPS.items():
+    # The operations on the bases alone are the same under both optimizers.
+    for operation in FLOPS if optimizer == "sgd" else ["step"]:
         times: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
         for _ in range(rounds):
             gradients = [fresh_gradients(load, active, device) for active in load.active]
@@ -112,15 +128,19 @@ def measure(
                 for index, fresh in enumerate(gradients):
                     times[name][index].append(seconds(contender.prepared(operation, fresh), device))
         read = entries
-        if operation == "step":  # also gradients, weights and momenta
-            read += 3 * (weights + sum(shape.numel() for shape in load.plain))
+        if operation == "step":  # also gradients, weights and one or two moments
+            read += (3 if optimizer == "sgd" else 4) * (
+                weights + sum(shape.numel() for shape in load.plain)
+            )
         best = {name: fmean(map(min, each.values())) for name, each in times.items()}
-        yield {"operation": operation, "floor": roofline.floor(read, flops * entries)} | best
+        floor = roofline.floor(read, FLOPS[operation] * entries)
+        yield {"optimizer": optimizer, "operation": operation, "floor": floor} | best
 
 
 def main() -> None:
     parser = new_parser(__doc__)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
+    parser.add_argument("--optimizers", nargs="+", choices=OPTIMIZERS, default=list(OPTIMIZERS))
     parser.add_argument("--ranks", nargs="+", type=int, default=[4, 16, 64])
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--json", type=Path, help="also write the rows to this file")
@@ -133,13 +153,14 @@ def main() -> None:
     print("|---" * 9 + "|")
     for name in arguments.workloads:
         load = workload(name)
-        for rank in arguments.ranks:
-            for row in measure(load, rank, arguments.device, arguments.rounds, roofline):
+        for rank, optimizer in itertools.product(arguments.ranks, arguments.optimizers):
+            for row in measure(load, optimizer, rank, arguments.device, arguments.rounds, roofline):
                 speed_up = min(row["loop"], row["batched"]) / row["fused"]
                 rows.append({"workload": name, "rank": rank, "speed_up": speed_up} | row)
                 times = [f"{row[key] * 1e3:.2f}" for key in ("loop", "batched", "fused", "floor")]
                 ratios = [f"{speed_up:.1f}", f"{row['fused'] / row['floor']:.1f}"]
-                cells = [name, str(rank), row["operation"], *times, *ratios]
+                operation = row["operation"] if optimizer == "sgd" else "AdamW step"
+                cells = [name, str(rank), operation, *times, *ratios]
                 print(f"| {' | '.join(cells)} |", flush=True)
     if arguments.json:
         arguments.json.write_text(json.dumps({"format_version": 1, "rows": rows}))

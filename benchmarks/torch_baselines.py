@@ -6,6 +6,7 @@ non-finite gradients that the kernels have. All of that favours them.
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -85,7 +86,7 @@ class BatchedSpace:
                 yield list(found.values()), index, rows, energies
 
 
-class TorchOptimizer:
+class TorchSGD:
     """OrthogonalSGD from torch's multi-tensor operations and one of the spaces above."""
 
     def __init__(
@@ -121,3 +122,61 @@ class TorchOptimizer:
         self._space.project_(flat_updates)
         torch._foreach_add_(weights, updates + self._momenta[-1], alpha=-self._settings["lr"])
         self._space.update(flat_gradients)
+
+
+class TorchAdamW:
+    """OrthogonalAdamW from torch's fused AdamW and one of the spaces above.
+
+    Each slot's weights become views of one vector, with one count of steps, so that torch handles
+    a few dozen tensors and not hundreds. The kernels take the user's tensors as they are.
+    """
+
+    def __init__(
+        self,
+        slots: list[list[Tensor]],
+        plain: list[Tensor],
+        space: LoopSpace | BatchedSpace,
+        settings: dict[str, Any],
+    ) -> None:
+        self._slots = [*slots, plain] if plain else slots
+        self._protected, self._space, self._settings = len(slots), space, settings
+        self._weights = [_joined(slot) for slot in self._slots]
+        self._means = [torch.zeros_like(weights) for weights in self._weights]
+        self._squares = [torch.zeros_like(weights) for weights in self._weights]
+        self._counts = [weights.new_zeros(()) for weights in self._weights]
+
+    @torch.no_grad()
+    def step(self) -> None:
+        active = [index for index, slot in enumerate(self._slots) if slot[0].grad is not None]
+        weights, means, squares, counts = (
+            [each[index] for index in active]
+            for each in (self._weights, self._means, self._squares, self._counts)
+        )
+        flatten = torch._utils._flatten_dense_tensors
+        gradients = [flatten([weight.grad for weight in self._slots[index]]) for index in active]
+        lr, (beta1, beta2) = self._settings["lr"], self._settings["betas"]
+        # The fused call adds Adam's step to what it takes for weights: here, the step of the decay.
+        changes = list(torch._foreach_mul(weights, -lr * self._settings["weight_decay"]))
+        torch._foreach_add_(counts, 1)
+        torch._fused_adamw_(
+            changes, gradients, means, squares, [], counts,
+            lr=lr, beta1=beta1, beta2=beta2, eps=self._settings["eps"],
+            weight_decay=0.0, amsgrad=False, maximize=False,
+        )  # fmt: skip
+        self._space.project_(self._by_slot(active, changes))
+        torch._foreach_add_(weights, changes)
+        self._space.update(self._by_slot(active, gradients))
+
+    def _by_slot(self, active: list[int], vectors: list[Tensor]) -> Vectors:
+        spread: list[Tensor | None] = [None] * len(self._slots)
+        for index, vector in zip(active, vectors, strict=True):
+            spread[index] = vector
+        return spread[: self._protected]
+
+
+def _joined(weights: list[Tensor]) -> Tensor:
+    """One vector, of which `weights` are views from now on."""
+    vector = torch.cat([weight.reshape(-1) for weight in weights])
+    for weight, part in zip(weights, vector.split([w.numel() for w in weights]), strict=True):
+        weight.data = part.view(weight.shape)
+    return vector

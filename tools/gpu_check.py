@@ -17,6 +17,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,11 +42,11 @@ def tests_ran(output: str) -> Verdict:
     return " passed" in output, last_line(output)[1]
 
 
-def speed_ups(_: str) -> Verdict:
-    rows = json.loads((LOGS / "optimizer.json").read_text())["rows"]
+def speed_ups(optimizer: str, wanted: float, _: str) -> Verdict:
+    rows = json.loads((LOGS / f"{optimizer}.json").read_text())["rows"]
     steps = {(r["workload"], r["rank"]): r["speed_up"] for r in rows if r["operation"] == "step"}
     text = ", ".join(f"{name} at {rank}: {value:.0f}×" for (name, rank), value in steps.items())
-    return steps["one-path", 16] >= 30, text
+    return steps["one-path", 16] >= wanted, text
 
 
 def device_time(output: str) -> Verdict:
@@ -80,9 +81,11 @@ def stages(architecture: str) -> Iterator[Stage]:
     for tool in ("memcheck", "racecheck"):
         options = ["--tool", tool, "--error-exitcode", "1", "--kernel-name", "kns=3ogl"]
         yield Stage(tool, [sanitizer, *options, *few_tests], 80)
-    timing = "benchmarks/optimizer.py --device cuda --rounds 2 --workloads one-path resnet-18"
-    timing_command = python(f"{timing} --json", LOGS / "optimizer.json")
-    yield Stage("step against torch, 30× wanted", timing_command, 120, speed_ups)
+    timing = "benchmarks/optimizer.py --device cuda --rounds 2 --workloads one-path"
+    sgd = python(f"{timing} resnet-18 --optimizers sgd --json", LOGS / "sgd.json")
+    yield Stage("step against torch, 30× wanted", sgd, 120, partial(speed_ups, "sgd", 30))
+    adamw = python(f"{timing} --optimizers adamw --ranks 4 16 --json", LOGS / "adamw.json")
+    yield Stage("AdamW against torch, 8× wanted", adamw, 40, partial(speed_ups, "adamw", 8))
     yield Stage("device time, 100 µs wanted", python("benchmarks/device_time.py"), 40, device_time)
     sharing = python("benchmarks/optimizer_share.py --device cuda --methods ogl --rank 16")
     yield Stage("share of a training step, 2% wanted", sharing, 40, share)
