@@ -40,6 +40,11 @@ struct Task {
   int64_t floats;
 };
 
+// The unit of the lanes' memory, so that no vector straddles two cache lines.
+struct alignas(64) Panel {
+  float values[kPanel];
+};
+
 int64_t workspace_doubles(int capacity) {
   return Sums::count(capacity) + scratch_doubles(capacity);
 }
@@ -59,7 +64,12 @@ void run_slot(const Job& job, double* workspace, Measure measure_all, Finish fin
   finish_all(recipe);
 }
 
-void run_whole(const Job& job, double* workspace) {
+// The slot is small enough for its lanes to stay in the cache, so the rule runs only once.
+void run_whole(Job job, double* workspace, float* lanes) {
+  if (job.context.mode == Mode::kStep) {
+    job.kept = {lanes, lanes + whole_panels(job.slot.size)};
+    fill_lanes<true>(job, 0, job.slot.size, job.kept);
+  }
   run_slot(
       job, workspace,
       [&](const Recipe& recipe, const Sums& sums) { measure(job, recipe, 0, job.slot.size, sums); },
@@ -96,7 +106,7 @@ void run_ogl(const Layout& layout, const Call& call) {
   std::vector<Active> large;
   int64_t floats = 0;
   int capacity = 0;
-  int64_t filter_floats = 0;
+  int64_t lane_floats = 0;  // per thread
   for (const Active active : call.active) {
     const Slot& slot = layout.slots[active.slot];
     capacity = std::max(capacity, slot.capacity);
@@ -105,7 +115,10 @@ void run_ogl(const Layout& layout, const Call& call) {
       continue;
     }
     const bool filtered = slot.filter.groups > 0;
-    if (filtered) filter_floats = std::max(filter_floats, kFilterArrays * slot.size);
+    const int lanes = filtered                                                ? kFilterArrays
+                      : slot.capacity > 0 && call.context.mode == Mode::kStep ? 2
+                                                                              : 0;
+    lane_floats = std::max(lane_floats, lanes * whole_panels(slot.size));
     const int64_t width = slot.capacity > 0 || filtered ? slot.size : kSpanColumns;
     for (int64_t begin = 0; begin < slot.size; begin += width) {
       const int64_t end = std::min(slot.size, begin + width);
@@ -122,18 +135,19 @@ void run_ogl(const Layout& layout, const Call& call) {
   const int threads = tasks.size() > 1 && floats > 2 * kFloatsPerThread ? call.threads : 1;
   const int64_t doubles = workspace_doubles(capacity) + 8;  // a cache line apart
   const std::unique_ptr<double[]> workspaces(new double[threads * doubles]);
-  const std::unique_ptr<float[]> filter_workspaces(new float[threads * filter_floats]);
+  const std::unique_ptr<Panel[]> all_lanes(new Panel[threads * lane_floats / kPanel]);
   std::atomic<int> next_thread{0};
   std::atomic<size_t> next_task{0};
 #pragma omp parallel num_threads(threads) if (threads > 1)
   {
     const int thread = next_thread++;
+    float* lanes = reinterpret_cast<float*>(all_lanes.get()) + thread * lane_floats;
     for (size_t t = next_task++; t < tasks.size(); t = next_task++) {
       const Job job(layout, call, tasks[t].active);
       if (job.slot.capacity > 0) {
-        run_whole(job, workspaces.get() + thread * doubles);
+        run_whole(job, workspaces.get() + thread * doubles, lanes);
       } else if (job.slot.filter.groups > 0) {
-        filter_layer(job, filter_workspaces.get() + thread * filter_floats);
+        filter_layer(job, lanes);
       } else {
         plain_step(job, tasks[t].begin, tasks[t].end);
       }

@@ -10,6 +10,14 @@ namespace ogl::cpu::OGL_ISA {
 
 constexpr int kTileColumns = 1024;
 
+constexpr int64_t whole_panels(int64_t columns) { return (columns + kPanel - 1) / kPanel * kPanel; }
+
+// Buffers for the update and the gradient of some columns, zero-padded to whole panels.
+struct Lanes {
+  float* update;
+  float* gradient;
+};
+
 // One active slot of a call.
 struct Job {
   const Context& context;
@@ -18,6 +26,7 @@ struct Job {
   const Segment* segments;
   float* const* gradients;
   const Settings* groups;
+  Lanes kept{};  // of the whole slot, if they were computed once for all its passes
 
   Job(const Layout& layout, const Call& call, Active active)
       : context(call.context),
@@ -133,7 +142,22 @@ inline void plain_step(const Job& job, int64_t begin, int64_t end) {
   });
 }
 
-// The update and gradient lanes of up to kTileColumns columns, zero-padded to whole panels.
+template <bool kCommit>
+inline void fill_lanes(const Job& job, int64_t begin, int64_t end, Lanes lanes) {
+  for_segments(job, begin, end, [&](int s, int64_t first, int64_t length, int64_t at) {
+    float *updates = lanes.update + at, *gradients = lanes.gradient + at;
+    for_updates<kCommit>(job, s, first, length,
+                         [=](int64_t k, int64_t, float gradient, float update) {
+                           gradients[k] = gradient;
+                           updates[k] = update;
+                         });
+  });
+  const int64_t count = end - begin;
+  for (float* lane : {lanes.update, lanes.gradient})
+    std::fill(lane + count, lane + whole_panels(count), 0.0f);
+}
+
+// The lanes of up to kTileColumns columns.
 class Tile {
  public:
   float* update;
@@ -150,16 +174,12 @@ class Tile {
       gradient = update = updates_;
       return;
     }
-    for_segments(job, begin, end, [&](int s, int64_t first, int64_t length, int64_t at) {
-      float *updates = updates_ + at, *gradients = gradients_ + at;
-      for_updates<kCommit>(job, s, first, length,
-                           [=](int64_t k, int64_t, float gradient_k, float update_k) {
-                             gradients[k] = gradient_k;
-                             updates[k] = update_k;
-                           });
-    });
-    std::fill_n(updates_ + count, padding, 0.0f);
-    std::fill_n(gradients_ + count, padding, 0.0f);
+    if (job.kept.update != nullptr) {
+      update = job.kept.update + begin;
+      gradient = job.kept.gradient + begin;
+      return;
+    }
+    fill_lanes<kCommit>(job, begin, end, {updates_, gradients_});
     update = updates_;
     gradient = gradients_;
   }
@@ -172,7 +192,7 @@ class Tile {
     if (job.context.mode != Mode::kStep) return;
     for_segments(job, begin, end, [&](int s, int64_t first, int64_t count, int64_t at) {
       float* weights = job.segments[s].weight;
-      const float* updates = updates_ + at;
+      const float* updates = update + at;
       for_elements(job.segments[s], first, count,
                    [=](int64_t k, int64_t offset) { weights[offset] -= updates[k]; });
     });
