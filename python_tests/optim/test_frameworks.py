@@ -6,7 +6,7 @@ from torch import nn
 from torch.nn import functional
 
 from ogl_ext import FilteredSGD, OrthogonalSGD
-from python_tests.optim.samples import SETTINGS, for_each_optimizer, maker, new_model, train
+from python_tests.optim.samples import KINDS, SETTINGS, for_each_optimizer, maker, new_model, train
 from python_tests.torch_helpers import assert_identical, rng
 
 CLIP = 0.05
@@ -102,7 +102,7 @@ def test_lightning_with_mixed_precision_and_clipping(precision, tmp_path):
         return module
 
     assert_same_as_sgd(fit)
-    for make in (maker("orthogonal"), maker("filtered")):
+    for make in map(maker, KINDS):
         fit(make, epochs=1)
         assert_identical(fit(make, start=tmp_path / "1.ckpt").state_dict(), fit(make).state_dict())
 
@@ -146,6 +146,6 @@ def test_hugging_faces_trainer_with_mixed_precision_and_clipping(scaled, tmp_pat
         return model
 
     assert_same_as_sgd(fit)
-    for make in (maker("orthogonal"), maker("filtered")):
+    for make in map(maker, KINDS):
         whole = fit(make).state_dict()
         assert_identical(fit(make, str(tmp_path / "checkpoint-8")).state_dict(), whole)
