@@ -1,13 +1,22 @@
-// Moves a tile of a slot's columns between its tensors and two small buffers, applying SGD.
+// Moves a tile of a slot's columns between its tensors and two small buffers, applying the rule.
 #pragma once
 
 #include <algorithm>
 
 #include "ogl/executor.h"
+#include "ogl/rules.h"
 
 namespace ogl::cpu::OGL_ISA {
 
 constexpr int kTileColumns = 1024;
+
+constexpr int64_t whole_panels(int64_t columns) { return (columns + kPanel - 1) / kPanel * kPanel; }
+
+// Buffers for the update and the gradient of some columns, zero-padded to whole panels.
+struct Lanes {
+  float* update;
+  float* gradient;
+};
 
 // One active slot of a call.
 struct Job {
@@ -17,6 +26,7 @@ struct Job {
   const Segment* segments;
   float* const* gradients;
   const Settings* groups;
+  Lanes kept{};  // of the whole slot, if they were computed once for all its passes
 
   Job(const Layout& layout, const Call& call, Active active)
       : context(call.context),
@@ -93,14 +103,61 @@ inline void for_sgd_updates(const Job& job, int s, int64_t first, int64_t count,
   }
 }
 
-inline void plain_sgd(const Job& job, int64_t begin, int64_t end) {
-  float* weights = job.segments[0].weight;
-  for_sgd_updates<true>(
-      job, 0, begin, end - begin,
-      [=](int64_t, int64_t offset, float, float update) { weights[offset] -= update; });
+// The same for AdamW. The count of steps advances only once the whole call is done.
+template <bool kCommit, typename Use>
+inline void for_adamw_updates(const Job& job, int s, int64_t first, int64_t count, Use use) {
+  const Segment& segment = job.segments[s];
+  const float* gradients = job.gradients[s];
+  const float* weights = segment.weight;
+  float *means = segment.momentum, *squares = segment.second_moment;
+  const float factor = gradient_factor(job.context);
+  const Settings settings = resolved(job.groups[segment.group]);
+  const Corrections corrections = corrections_of(settings, *segment.steps);
+  for_elements(segment, first, count, [=](int64_t k, int64_t offset) {
+    const float gradient = gradients[offset] * factor;
+    float mean = means[offset], square = squares[offset];
+    const float update =
+        adamw_update(settings, corrections, gradient, weights[offset], mean, square);
+    if (kCommit) {
+      means[offset] = mean;
+      squares[offset] = square;
+    }
+    use(k, offset, gradient, update);
+  });
 }
 
-// The update and gradient lanes of up to kTileColumns columns, zero-padded to whole panels.
+template <bool kCommit, typename Use>
+inline void for_updates(const Job& job, int s, int64_t first, int64_t count, Use use) {
+  if (job.context.rule == Rule::kAdamW) {
+    for_adamw_updates<kCommit>(job, s, first, count, use);
+  } else {
+    for_sgd_updates<kCommit>(job, s, first, count, use);
+  }
+}
+
+inline void plain_step(const Job& job, int64_t begin, int64_t end) {
+  float* weights = job.segments[0].weight;
+  for_updates<true>(job, 0, begin, end - begin, [=](int64_t, int64_t offset, float, float update) {
+    weights[offset] -= update;
+  });
+}
+
+template <bool kCommit>
+inline void fill_lanes(const Job& job, int64_t begin, int64_t end, Lanes lanes) {
+  for_segments(job, begin, end, [&](int s, int64_t first, int64_t length, int64_t at) {
+    float *updates = lanes.update + at, *gradients = lanes.gradient + at;
+    for_updates<kCommit>(job, s, first, length,
+                         [=](int64_t k, int64_t, float gradient, float update) {
+                           gradients[k] = gradient;
+                           updates[k] = update;
+                         });
+  });
+  const int64_t count = end - begin;
+  for (float* lane : {lanes.update, lanes.gradient})
+    std::fill(lane + count, lane + whole_panels(count), 0.0f);
+}
+
+// The lanes of up to kTileColumns columns.
 class Tile {
  public:
   float* update;
@@ -117,16 +174,12 @@ class Tile {
       gradient = update = updates_;
       return;
     }
-    for_segments(job, begin, end, [&](int s, int64_t first, int64_t length, int64_t at) {
-      float *updates = updates_ + at, *gradients = gradients_ + at;
-      for_sgd_updates<kCommit>(job, s, first, length,
-                               [=](int64_t k, int64_t, float gradient_k, float update_k) {
-                                 gradients[k] = gradient_k;
-                                 updates[k] = update_k;
-                               });
-    });
-    std::fill_n(updates_ + count, padding, 0.0f);
-    std::fill_n(gradients_ + count, padding, 0.0f);
+    if (job.kept.update != nullptr) {
+      update = job.kept.update + begin;
+      gradient = job.kept.gradient + begin;
+      return;
+    }
+    fill_lanes<kCommit>(job, begin, end, {updates_, gradients_});
     update = updates_;
     gradient = gradients_;
   }
@@ -139,7 +192,7 @@ class Tile {
     if (job.context.mode != Mode::kStep) return;
     for_segments(job, begin, end, [&](int s, int64_t first, int64_t count, int64_t at) {
       float* weights = job.segments[s].weight;
-      const float* updates = updates_ + at;
+      const float* updates = update + at;
       for_elements(job.segments[s], first, count,
                    [=](int64_t k, int64_t offset) { weights[offset] -= updates[k]; });
     });
