@@ -1,19 +1,23 @@
 """A trained model as one ONNX file, checked against torch before it is written."""
 
 import contextlib
+import copy
 import io
 import json
 import logging
 import os
 import warnings
-from collections.abc import Iterator
-from importlib.util import find_spec
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
+from torch import nn
 
 from ogl_ext.deploy.model_file import Classifier, load_model
+from ogl_ext.deploy.runtime import open_session, require_packages
 from ogl_ext.errors import InputError
+from ogl_ext.layers import set_backend
 from ogl_ext.runs import write_bytes
 from ogl_ext.runs.files import FORMAT_VERSION
 
@@ -31,8 +35,7 @@ def export_onnx(
     if os.path.isdir(path) or (os.path.exists(path) and path.suffix.lower() != ".onnx"):  # noqa: PTH110, PTH112
         raise InputError(f"--onnx {path}: exists, and is not an .onnx file. Give another name.")
     model = load_model(run, space=space, backend="torch")
-    if missing := [name for name in ("onnx", "onnxruntime", "onnxscript") if not find_spec(name)]:
-        raise InputError(f"--onnx needs more packages. Run: pip install {' '.join(missing)}")
+    require_packages("--onnx")
     content = _convert(model)
     difference = _largest_difference(model, content)
     write_bytes(path, content)
@@ -59,12 +62,21 @@ def _quietly() -> Iterator[None]:
         logging.disable(before)
 
 
-def _convert(model: Classifier) -> bytes:
+def onnx_bytes(
+    module: nn.Module, shape: Sequence[int], metadata: Mapping[str, Any] | None = None
+) -> bytes:
+    """Any module of one input as ONNX, in eval mode. `shape` is one image's, as in (3, 32, 32).
+
+    The batch size is free. `module` may be on any device, and is left as it is.
+    """
+    require_packages("Converting a network to ONNX")
+    module = copy.deepcopy(module).to("cpu").eval()
+    set_backend(module, "torch")
     try:
         with _quietly():
             program = torch.onnx.export(
-                model,
-                (_images(model, 2),),
+                module,
+                (torch.zeros(2, *shape),),
                 input_names=[INPUT],
                 output_names=[OUTPUT],
                 dynamic_shapes=({0: torch.export.Dim("batch")},),
@@ -75,7 +87,7 @@ def _convert(model: Classifier) -> bytes:
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0][:300]
         raise InputError(
-            f"--onnx: torch cannot export this network ({cause}). In a space of your own, avoid "
+            f"Torch cannot export this network to ONNX ({cause}). In a space of your own, avoid "
             "operations that ONNX lacks and branches that depend on the input."
         ) from error
     assert program is not None
@@ -83,22 +95,24 @@ def _convert(model: Classifier) -> bytes:
     # The exporter notes its stack traces, and so this machine's paths, on every node.
     for node in proto.graph.node:
         del node.metadata_props[:]
-    for key, value in {
-        "format_version": FORMAT_VERSION,
-        "classes": model.classes,
-        "preprocessing": model.preprocessing.to_json(),
-    }.items():
+    for key, value in (metadata or {}).items():
         proto.metadata_props.add(key=key, value=json.dumps(value))
     return proto.SerializeToString()
 
 
+def _convert(model: Classifier) -> bytes:
+    shape = model.preprocessing
+    metadata = {
+        "format_version": FORMAT_VERSION,
+        "classes": model.classes,
+        "preprocessing": shape.to_json(),
+    }
+    return onnx_bytes(model, (shape.channels, shape.height, shape.width), metadata)
+
+
 @torch.no_grad()
 def _largest_difference(model: Classifier, content: bytes) -> float:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+    session = open_session(content, torch.get_num_threads())
     batches = [_images(model, count) for count in CHECKED_BATCHES]
     expected = torch.cat([model(images) for images in batches])
     outputs = [session.run([OUTPUT], {INPUT: images.numpy()})[0] for images in batches]

@@ -7,7 +7,7 @@ from torch import nn
 
 from ogl_ext.cli import main
 from ogl_ext.data import Preprocessing
-from ogl_ext.deploy import export
+from ogl_ext.deploy import export, runtime
 from ogl_ext.deploy.model_file import Classifier
 from ogl_ext.errors import InputError
 
@@ -62,6 +62,6 @@ def test_other_files_are_never_replaced(finished_search, capsys):
 
 
 def test_missing_packages_are_named(finished_search, tmp_path, monkeypatch):
-    monkeypatch.setattr(export, "find_spec", lambda name: name != "onnxscript")
+    monkeypatch.setattr(runtime, "find_spec", lambda name: name != "onnxscript")
     with pytest.raises(InputError, match=r"pip install onnxscript$"):
         export.export_onnx(finished_search, tmp_path / "model.onnx")
