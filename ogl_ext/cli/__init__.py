@@ -25,12 +25,13 @@ JOBS = {
 }
 TOOLS = {
     "predict": "Give the class and its probability for each image",
-    "export": "Write a trained model as ONNX",
+    "evaluate": "Score a trained model on labelled images, and list its mistakes",
+    "export": "Write a trained model as ONNX, in float32 or int8",
     "describe": "Show the size of an architecture, and draw it",
     "info": "Show versions, the back ends built, and the one in use",
 }
 # What these print is their whole result. The others write files, and go on without their output.
-_PRINTING = ("describe", "predict", "info")
+_PRINTING = ("describe", "predict", "evaluate", "info")
 
 
 class _Parser(argparse.ArgumentParser):

@@ -4,15 +4,14 @@ import argparse
 import json
 
 from ogl_ext.cli.model_flags import add_model_flags
-from ogl_ext.deploy.model_file import load_model
 from ogl_ext.deploy.predict import Prediction, predict
+from ogl_ext.deploy.predictor import open_model
 from ogl_ext.engine.display import Display, printable
 from ogl_ext.errors import InputError
-from ogl_ext.training import resolve_device
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_model_flags(parser)
+    add_model_flags(parser, onnx_too=True)
     add = parser.add_argument
     add("images", nargs="+", metavar="IMAGE", help="image files, folders of them, or .npz files")
     add("--top", type=int, default=1, metavar="N", help="classes to show per image (default: 1)")
@@ -23,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     if arguments.top < 1:
         raise InputError(f"--top {arguments.top} shows no class. Give 1 or more.")
-    model = load_model(arguments.run, resolve_device(arguments.device), space=arguments.space)
+    model = open_model(arguments.run, arguments.device, arguments.space)
     display, unreadable = Display(), 0
     for outcome in predict(model, arguments.images, arguments.top):
         if isinstance(outcome, InputError):

@@ -33,7 +33,7 @@ def complete_splits(
 ) -> tuple[dict[str, np.ndarray], list[str]]:
     """Positions for "train", "valid" and "test", which share no picture, and notes on how."""
     splits = dict(given)
-    notes = [] if version == FIRST else _remove_disputed(splits, labels, keys, classes, sample)
+    notes = [] if version == FIRST else remove_disputed(splits, labels, keys, classes, sample)
     if "test" in splits and not len(splits["test"]):
         raise InputError(f"{origin}: no test image is left. {notes[0]}")
     notes += _remove_copies(splits, keys)
@@ -79,7 +79,7 @@ def complete_splits(
     return splits, notes
 
 
-def _remove_disputed(
+def remove_disputed(
     splits: dict[str, np.ndarray],
     labels: np.ndarray,
     keys: np.ndarray,

@@ -1,7 +1,9 @@
 """Collections of images at their own sizes: held in an array, or decoded when asked for."""
 
-from collections.abc import Callable, Sequence
+from bisect import bisect_right
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import Protocol
 
 import numpy as np
@@ -42,7 +44,20 @@ class Part:
     samples: Sequence[object] = ()  # what to call each image, if not by its position
 
     def sample(self, index: int) -> str:
-        return str(self.samples[index]) if self.samples else f"image {index} of {self.origin}"
+        return SampleNames([self])(index)
+
+
+class SampleNames:
+    """What to call each image of some parts, by its position among all. It keeps no pixels."""
+
+    def __init__(self, parts: Collection[Part]) -> None:
+        self._parts = [(part.origin, part.samples) for part in parts]
+        self._starts = [0, *accumulate(len(part.labels) for part in parts)]
+
+    def __call__(self, position: int) -> str:
+        part = bisect_right(self._starts, position) - 1
+        (origin, samples), index = self._parts[part], position - self._starts[part]
+        return str(samples[index]) if samples else f"image {index} of {origin}"
 
 
 @dataclass(frozen=True)
@@ -55,12 +70,17 @@ class Request:
     version: int = NEWEST
     class_level: int | None = None
     training_numbering: Numbering | None = None
+    model_version: int | None = None  # an older model's, for the pixels but not the layout
 
     def __post_init__(self) -> None:
         if self.version not in range(FIRST, NEWEST + 1):
             raise InputError(f"--reader-version is {self.version!r}. Use {FIRST} to {NEWEST}.")
         if self.class_level is not None and self.class_level < 1:
             raise InputError(f"--class-level is {self.class_level}, but must be at least 1.")
+
+    @property
+    def pixel_version(self) -> int:
+        return self.model_version or self.version
 
     def after(self, train: Part) -> "Request":
         """For further splits, which take the scale and the numbering of the training images."""
@@ -86,7 +106,7 @@ class ArrayImages:
         if array.dtype != np.uint8:
             pixels.extremes(array, origin)
             spreads = np.array([scale.spread(one, (one.min(), one.max())) for one in array])
-            own = scale.choose(spreads, request.version)
+            own = scale.choose(spreads, request.pixel_version)
             self.value_range = shared_range(own, request.training_range)
             self.notes += scale.clipping_notes(spreads, self.value_range, origin)
             converted = np.empty(array.shape, np.uint8)

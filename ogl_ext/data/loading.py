@@ -10,7 +10,7 @@ import numpy as np
 from ogl_ext.data import limits
 from ogl_ext.data.augmentation import Augmentation
 from ogl_ext.data.holdout import complete_splits
-from ogl_ext.data.images import Part, Skipped
+from ogl_ext.data.images import Part, SampleNames, Skipped
 from ogl_ext.data.labels import Numbering, are_integers
 from ogl_ext.data.pixels import BYTE_RANGE, UNIT_RANGE, WORD_RANGE
 from ogl_ext.data.preprocessing import Preprocessing
@@ -105,14 +105,10 @@ def load_data(
         [_labels(part, parts["train"], classes, notes, version) for part in parts.values()]
     )
     preprocessing = like or _preprocessing(parts, size, resized_crops, version)
-    pool = Pool([part.images for part in parts.values()], labels, preprocessing)
+    sample = SampleNames(parts.values())
+    pool = Pool([part.images for part in parts.values()], labels, preprocessing, sample)
     ends = np.cumsum([len(part.labels) for part in parts.values()])
     given = dict(zip(parts, np.split(np.arange(len(labels)), ends[:-1]), strict=True))
-
-    def sample(position: int) -> str:
-        split = next(split for split, members in given.items() if position <= members[-1])
-        return parts[split].sample(position - given[split][0])
-
     positions, split_notes = complete_splits(
         given, labels, pool.keys, classes, name, sample, version
     )

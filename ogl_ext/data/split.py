@@ -1,6 +1,6 @@
 """A split is a list of positions in the data set's one pool of images."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -17,9 +17,14 @@ class Pool:
     """Every image of a data set, streamed from its source until `hold_in_memory` is called."""
 
     def __init__(
-        self, collections: Sequence[Images], labels: np.ndarray, preprocessing: Preprocessing
+        self,
+        collections: Sequence[Images],
+        labels: np.ndarray,
+        preprocessing: Preprocessing,
+        name: Callable[[int], str] = "image {}".format,
     ) -> None:
         self.labels = labels
+        self.name = name  # of the image at a position
         self.keys = np.concatenate([images.keys for images in collections])
         self.sizes = np.concatenate([images.sizes for images in collections])
         self.preprocessing = preprocessing

@@ -31,15 +31,26 @@ def export_onnx(
     run: str | os.PathLike[str], path: str | os.PathLike[str], *, space: str | None = None
 ) -> float:
     """Write the model of `run` to `path`, and return the largest difference from torch's logits."""
-    path = Path(path)
-    if os.path.isdir(path) or (os.path.exists(path) and path.suffix.lower() != ".onnx"):  # noqa: PTH110, PTH112
+    content, difference = checked_onnx(model_to_export(run, path, space))
+    write_bytes(Path(path), content)
+    return difference
+
+
+def model_to_export(
+    run: str | os.PathLike[str], path: str | os.PathLike[str], space: str | None
+) -> Classifier:
+    """The model of `run`, unless its export to `path` is sure to fail."""
+    if os.path.isdir(path) or (os.path.exists(path) and Path(path).suffix.lower() != ".onnx"):  # noqa: PTH110, PTH112
         raise InputError(f"--onnx {path}: exists, and is not an .onnx file. Give another name.")
     model = load_model(run, space=space, backend="torch")
     require_packages("--onnx")
+    return model
+
+
+def checked_onnx(model: Classifier) -> tuple[bytes, float]:
+    """The file's content, and the largest difference from torch's logits."""
     content = _convert(model)
-    difference = _largest_difference(model, content)
-    write_bytes(path, content)
-    return difference
+    return content, _largest_difference(model, content)
 
 
 def _images(model: Classifier, count: int) -> torch.Tensor:
@@ -51,15 +62,17 @@ def _images(model: Classifier, count: int) -> torch.Tensor:
 
 
 @contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    """The exporter reports on its own internals, which a user can do nothing about."""
-    before = logging.root.manager.disable
+def quietly() -> Iterator[None]:
+    """The exporter and the quantiser report on internals that a user can do nothing about."""
+    before, silent = logging.root.manager.disable, logging.NullHandler()
+    logging.root.addHandler(silent)  # or else `logging.warning` would add one that prints
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
             yield
     finally:
         logging.disable(before)
+        logging.root.removeHandler(silent)
 
 
 def onnx_bytes(
@@ -73,7 +86,7 @@ def onnx_bytes(
     module = copy.deepcopy(module).to("cpu").eval()
     set_backend(module, "torch")
     try:
-        with _quietly():
+        with quietly():
             program = torch.onnx.export(
                 module,
                 (torch.zeros(2, *shape),),

@@ -10,9 +10,8 @@ import torch
 
 from ogl_ext.data import read_inputs
 from ogl_ext.deploy.model_file import Classifier
+from ogl_ext.deploy.predictor import Predictor, batch_size, torch_predictor
 from ogl_ext.errors import InputError
-
-_MAX_BATCH, _BATCH_PIXELS = 64, 2**20
 
 
 class Prediction(NamedTuple):
@@ -21,23 +20,22 @@ class Prediction(NamedTuple):
 
 
 def predict(
-    model: Classifier, paths: Sequence[str | Path], top: int = 1
+    model: Classifier | Predictor, paths: Sequence[str | Path], top: int = 1
 ) -> Iterator[Prediction | InputError]:
     """One result per image, in order. An unreadable file gives its error and stops nothing."""
+    model = model if isinstance(model, Predictor) else torch_predictor(model)
     shape = model.preprocessing
-    batch_size = max(1, min(_MAX_BATCH, _BATCH_PIXELS // (shape.height * shape.width)))
     inputs = read_inputs(paths, shape)
-    while batch := list(islice(inputs, batch_size)):
+    while batch := list(islice(inputs, batch_size(shape))):
         images = [image for _, image in batch if isinstance(image, np.ndarray)]
         rankings = iter(_rank(model, np.stack(images), top) if images else [])
         for file, image in batch:
             yield image if isinstance(image, InputError) else Prediction(file, next(rankings))
 
 
-@torch.no_grad()
-def _rank(model: Classifier, pixels: np.ndarray, top: int) -> list[list[tuple[str, float]]]:
-    images = (torch.from_numpy(pixels).to(model.mean.device) / 255).permute(0, 3, 1, 2)
-    best = model(images).softmax(dim=1).topk(min(top, len(model.classes)))
+def _rank(model: Predictor, pixels: np.ndarray, top: int) -> list[list[tuple[str, float]]]:
+    images = (torch.from_numpy(pixels) / 255).permute(0, 3, 1, 2)
+    best = model.logits(images).softmax(dim=1).topk(min(top, len(model.classes)))
     return [
         [(model.classes[label], value) for label, value in zip(labels, values, strict=True)]
         for labels, values in zip(best.indices.tolist(), best.values.tolist(), strict=True)

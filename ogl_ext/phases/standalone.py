@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from ogl_ext.data import Split
+from ogl_ext.deploy.mistakes import save_mistakes
 from ogl_ext.deploy.model_file import MODEL_FILE, save_model
 from ogl_ext.engine.run import Phase, Run
 from ogl_ext.engine.setup import Setup
@@ -99,6 +100,7 @@ def train_and_test(run: Run) -> None:
         )
     parts = network, setup.space, setup.settings.run.space, setup.network_size, data
     run.write(lambda folder: save_model(folder.path / MODEL_FILE, *parts))
+    run.write(lambda folder: save_mistakes(folder.path, network, data, setup.inputs))
     if not asked.on_valid:
         figures["valid_accuracy"] = tally(data.valid).score().accuracy
 

@@ -23,10 +23,11 @@ def _name(name: str) -> Markup:
     return tag("bdi", name)
 
 
-def classes_section(result: Mapping[str, Any]) -> Markup | None:
+def classes_section(result: Mapping[str, Any], images_are: str = "Test images") -> Markup | None:
     counts, names, confusion = result.get("per_class"), result["classes"], result.get("confusion")
     if not counts:
         return None
+    detailed = "f1" in counts[0]
 
     def accuracy(label: int) -> float:
         images = counts[label]["images"]
@@ -42,9 +43,13 @@ def classes_section(result: Mapping[str, Any]) -> Markup | None:
                 tag("span", bar, f"{accuracy(label):.1%}", class_="share"),
                 f"{low:.0%} to {high:.0%}",
             )
+        if detailed:
+            shares = (counts[label][name] for name in ("precision", "f1"))
+            cells += ["" if share is None else f"{share:.1%}" for share in shares]
         return [*cells, _commonest_error(confusion[label], label, names)] if confusion else cells
 
-    header = ["Class", "Test images", "Accuracy", "95% interval"]
+    header = ["Class", images_are, "Accuracy", "95% interval"]
+    header += ["Precision", "F1"] if detailed else []
     header += ["Most often taken for"] if confusion else []
     rows = [row(label) for label in sorted(range(len(names)), key=accuracy)]
     shown, rest = rows[:_ROWS_SHOWN], rows[_ROWS_SHOWN:]

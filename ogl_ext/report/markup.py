@@ -32,7 +32,8 @@ def tag(element: str, /, *children: object, **attributes: object) -> Markup:
         for name, value in attributes.items()
         if value is not None
     )
-    return Markup(f"<{element}{written}>{join(children)}</{element}>")
+    end = "" if element == "img" else f"{join(children)}</{element}>"
+    return Markup(f"<{element}{written}>{end}")
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], class_: str = "") -> Markup:

@@ -1,25 +1,19 @@
 """The page: headline figures, then the architecture, results, curves, data and settings."""
 
 from collections.abc import Mapping
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from ogl_ext.report.charts import short_count
 from ogl_ext.report.classes import classes_section, interval
+from ogl_ext.report.frame import card_row, skipped_files, write_page
 from ogl_ext.report.markup import Markup, folded, join, remark, section, table, tag
+from ogl_ext.report.mistakes import stored_mistakes_section
 from ogl_ext.report.progress import candidates_section, curves_section
-from ogl_ext.runs import read_json, read_metrics, write_bytes
+from ogl_ext.runs import read_json, read_metrics
 from ogl_ext.spaces import Space, draw_svg
 
 FILE = "report.html"
-_SKIPPED_LISTED = 200
-# The policy forbids scripts and requests, as a second guard behind escaping.
-_HEAD = Markup(
-    '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
-    '<meta http-equiv="Content-Security-Policy" '
-    "content=\"default-src 'none'; style-src 'unsafe-inline'\">"
-)
 
 
 def write_report(run: str | Path, space: Space) -> Path:
@@ -30,23 +24,20 @@ def write_report(run: str | Path, space: Space) -> Path:
     candidates = read_json(listed)["candidates"] if listed.exists() else []
     metrics = read_metrics(run)
     title = f"{config['command'].capitalize()} on {Path(result['data']['name']).name or run.name}"
-    body = tag(
-        "main",
-        tag("h1", title),
+    write_page(
+        run / FILE,
+        title,
         remark(_method(result, config)),
         _headline(result, config["settings"]),
         _architecture_section(result, space),
         classes_section(result),
+        stored_mistakes_section(run) if result["test_accuracy"] is not None else None,
         curves_section(metrics, "retrain"),
         candidates_section(candidates, space),
         curves_section(metrics, "search"),
         _data_section(result),
         _settings_section(config),
     )
-    style = Markup(files(__package__).joinpath("style.css").read_text("utf-8"))
-    head = tag("head", _HEAD, tag("title", title), tag("style", style))
-    page = f"<!doctype html>\n{tag('html', head, tag('body', body), lang='en')}\n"
-    write_bytes(run / FILE, page.encode())
     return run / FILE
 
 
@@ -79,8 +70,7 @@ def _headline(result: Mapping[str, Any], settings: Mapping[str, Any]) -> Markup:
         ("Parameters", short_count(result["params"]), f"{result['params']:,}"),
         ("Multiply-adds", short_count(result["madds"]), f"{result['madds']:,} for one image"),
     ]
-    boxes = (tag("div", tag("span", a), tag("b", b), tag("small", c)) for a, b, c in cards)
-    return tag("div", *boxes, class_="cards")
+    return card_row(cards)
 
 
 def _architecture_section(result: Mapping[str, Any], space: Space) -> Markup:
@@ -106,10 +96,7 @@ def _data_section(result: Mapping[str, Any]) -> Markup:
     ]
     if data["notes"]:
         rows.append(("Notes", join(tag("div", note) for note in data["notes"])))
-    entries = [(entry["file"], entry["reason"]) for entry in skipped[:_SKIPPED_LISTED]]
-    more = remark("result.json lists the rest.") if len(skipped) > len(entries) else None
-    listing = folded(f"Files skipped: {len(skipped):,}", table(("File", "Reason"), entries), more)
-    return section("Data", table((), rows), listing if skipped else None)
+    return section("Data", table((), rows), skipped_files(skipped, "result.json"))
 
 
 def _settings_section(config: Mapping[str, Any]) -> Markup:

@@ -1,12 +1,19 @@
+import base64
+import io
 import shutil
 from html.parser import HTMLParser
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from scipy.stats import binomtest
 
-from ogl_ext.report import write_report
+from ogl_ext.data import Preprocessing
+from ogl_ext.deploy import evaluate_model
+from ogl_ext.errors import InputError
+from ogl_ext.report import pictures, write_report
 from ogl_ext.report.charts import Point, Series, chart, ticks
 from ogl_ext.report.classes import interval
 from ogl_ext.runs import read_json, write_json
@@ -53,7 +60,53 @@ def test_a_search_leaves_one_offline_page_with_every_section(finished_search):
     candidates = read_json(finished_search / "candidates.json")["candidates"]
     assert sum(text.endswith(" parameters") for text in page.texts) == len(candidates)
     assert not page.all("script")
-    assert not any({"src", "href"} & attributes.keys() for _, attributes in page.elements)
+    addresses = [one[name] for _, one in page.elements for name in {"src", "href"} & one.keys()]
+    assert addresses == [one["src"] for one in page.all("img") if one["src"].startswith("data:")]
+
+
+def pixels_of(address):
+    return np.asarray(Image.open(io.BytesIO(base64.b64decode(address.partition(",")[2]))))
+
+
+def test_the_mistakes_are_shown_as_pictures(finished_search, tiny_search):
+    page = Page((finished_search / "report.html").read_text("utf-8"))
+    mistakes = evaluate_model(finished_search)["mistakes"]
+    images = np.load(tiny_search["data"])["images"]
+    assert len(page.all("img")) == len(mistakes) > 0
+    for picture, mistake in zip(page.all("img"), mistakes, strict=True):
+        assert (pixels_of(picture["src"]) == images[int(mistake["file"].split()[1])]).all()
+    first = mistakes[0]
+    assert page.after("Labelled ", 4) == [
+        *(first["class"], "Taken for ", first["predicted"], f" {first['confidence']:.1%}")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("preprocessing", "shape", "brightest"),
+    [
+        (Preprocessing(3, 8, 6), (8, 6, 3), 20),
+        (Preprocessing(1, 8, 6, value_range=(0, 65535)), (8, 6), 255),
+        (Preprocessing(2, 8, 6), (8, 6), 255),
+        (Preprocessing(13, 8, 6), (8, 6, 3), 255),
+        (Preprocessing(3, 448, 112), (224, 56, 3), 20),
+    ],
+)
+def test_any_input_can_be_seen(preprocessing, shape, brightest):
+    dark = np.zeros((preprocessing.height, preprocessing.width, preprocessing.channels), np.uint8)
+    dark[: preprocessing.height // 2] = 20
+    shown = pixels_of(pictures.embed(dark, preprocessing))
+    assert shown.shape == shape
+    assert shown[0].min() == pytest.approx(brightest, abs=1)
+
+
+def test_stored_mistakes_cannot_make_a_request_and_may_be_absent(run):
+    stored = read_json(run / "mistakes.json")
+    stored["mistakes"][0]["picture"] = "picture.png"
+    write_json(run / "mistakes.json", stored)
+    with pytest.raises(InputError, match=r"mistakes\.json: a mistake is damaged"):
+        report_with(run)
+    (run / "mistakes.json").unlink()
+    assert "Mistakes" not in report_with(run).texts
 
 
 def test_classes_are_listed_weakest_first_with_their_commonest_error(run):
@@ -71,8 +124,14 @@ def test_users_text_stays_text(run):
     names = ["<script>alert(1)</script>", '" onmouseover="alert(1)', "</title><img src=x>&amp;"]
     data = read_json(run / "result.json")["data"] | {"name": "<img src=x>", "notes": names}
     skipped = [{"file": name + "\udce9", "reason": name} for name in names]
+    stored = read_json(run / "mistakes.json")
+    mistakes = [
+        stored["mistakes"][0] | dict.fromkeys(["file", "class", "predicted"], n) for n in names
+    ]
+    write_json(run / "mistakes.json", stored | {"mistakes": mistakes, "explanation": names[0]})
     page = report_with(run, classes=names, data=data, skipped=skipped)
-    assert not page.all("script") + page.all("img")
+    assert not page.all("script")
+    assert [one["src"] for one in page.all("img")] == [one["picture"] for one in mistakes]
     assert not any("onmouseover" in attributes for _, attributes in page.elements)
     assert set(names) <= set(page.texts)
     assert set(names) <= {attributes.get("title") for attributes in page.all("th")}

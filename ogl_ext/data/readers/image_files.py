@@ -40,7 +40,7 @@ def check(
     def look(file: tuple[Path, str]) -> Checked | str:
         path, label = file
         try:
-            decoded = decode(path, _SURVEY_SIDE, request.version)
+            decoded = decode(path, _SURVEY_SIDE, request.pixel_version)
         except UnreadableImageError as error:
             return error.reason
         return Checked(path, label, survey(decoded, path), is_flat(decoded.pixels))
@@ -65,8 +65,8 @@ def check(
 
 def part_of(files: Sequence[Checked], origin: Path, request: Request) -> Part:
     paths, surveys = [one.path for one in files], [one.survey for one in files]
-    version = request.version
-    images = (LazyImages if version == FIRST else FileImages)(
+    version = request.pixel_version
+    images = (LazyImages if request.version == FIRST else FileImages)(
         lambda index, side: decode(paths[index], side, version), surveys, str(origin), request
     )
     return Part(str(origin), images, *index_names([one.label for one in files]), samples=paths)
