@@ -42,7 +42,7 @@ enum class Kind {
   kAveragePool,  // padding does not count
 };
 
-enum class Activation { kNone, kRelu, kHardSwish };
+enum class Activation { kNone, kRelu, kHardSwish, kRelu6 };
 
 // An activation, then a square sliding window.
 struct Window {

@@ -34,7 +34,7 @@ void check_window(const Unit& unit) {
               w.dilation <= 2 && w.padding >= 0 && w.padding <= w.span() / 2,
           "a kernel up to 7, a stride and dilation up to 2, and at most half a window of padding");
   require(w.kind >= Kind::kDense && w.kind <= Kind::kAveragePool &&
-              w.activation >= Activation::kNone && w.activation <= Activation::kHardSwish,
+              w.activation >= Activation::kNone && w.activation <= Activation::kRelu6,
           "a known window and activation");
   if (w.has_depthwise()) {
     require(w.kernel % 2 == 1 && w.kernel > 1, "a depthwise kernel of 3, 5 or 7");

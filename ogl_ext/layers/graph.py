@@ -28,6 +28,14 @@ class Activation(IntEnum):
     NONE = 0
     RELU = 1
     HARD_SWISH = 2
+    RELU6 = 3
+
+
+_ACTIVATIONS: dict[type, Activation] = {
+    nn.ReLU: Activation.RELU,
+    nn.Hardswish: Activation.HARD_SWISH,
+    nn.ReLU6: Activation.RELU6,
+}
 
 
 class Norm(NamedTuple):
@@ -105,9 +113,9 @@ def _geometry(*settings: int | Sequence[int] | str) -> tuple[int, int, int, int]
 
 
 def _activation(layer: nn.Module | None) -> Activation:
-    if is_plain(layer, nn.ReLU):
-        return Activation.RELU
-    return Activation.HARD_SWISH if is_plain(layer, nn.Hardswish) else Activation.NONE
+    if layer is None or type(layer) not in _ACTIVATIONS or is_customised(layer):
+        return Activation.NONE
+    return _ACTIVATIONS[type(layer)]
 
 
 def _window(layer: nn.Module | None) -> _Window | None:

@@ -8,7 +8,11 @@ from torch.nn import functional
 
 from ogl_ext.layers.graph import NO_TENSOR, Activation, Graph, Kind, Norm, Path, Unit
 
-_ACTIVATIONS = {Activation.RELU: functional.relu, Activation.HARD_SWISH: functional.hardswish}
+_ACTIVATIONS = {
+    Activation.RELU: functional.relu,
+    Activation.HARD_SWISH: functional.hardswish,
+    Activation.RELU6: functional.relu6,
+}
 
 
 def gradients(

@@ -81,7 +81,7 @@ def units(draw, channels):
             layers = [nn.MaxPool2d(kernel, stride, **options)]
         else:
             layers = [nn.AvgPool2d(kernel, stride, count_include_pad=False, **options)]
-    layers = draw(st.sampled_from([[], [nn.ReLU()], [nn.Hardswish()]])) + layers
+    layers = draw(st.sampled_from([[], [nn.ReLU()], [nn.Hardswish()], [nn.ReLU6()]])) + layers
     if draw(st.integers(0, 3)):
         momentum = draw(st.sampled_from([0.1, None]))
         affine, track = draw(st.booleans()), draw(st.booleans())

@@ -96,7 +96,7 @@ class RandomCell {
 
   Window window(bool keeps_shape) {
     Window result{
-        static_cast<Kind>(between(0, 5)), static_cast<Activation>(between(0, 2)), 3, 1, 1, 0};
+        static_cast<Kind>(between(0, 5)), static_cast<Activation>(between(0, 3)), 3, 1, 1, 0};
     if (result.kind == Kind::kFactorized) {
       return keeps_shape ? window(true) : Window{result.kind, Activation::kRelu, 2, 2, 1, 0};
     }

@@ -15,6 +15,13 @@ struct Relu {
   static Floats backward(Floats x, Floats gradient) { return x <= 0.f ? Floats{} : gradient; }
 };
 
+struct Relu6 {
+  static Floats apply(Floats x) { return x > 6.f ? broadcast(6.f) : Relu::apply(x); }
+  static Floats backward(Floats x, Floats gradient) {
+    return x >= 6.f ? Floats{} : Relu::backward(x, gradient);
+  }
+};
+
 struct HardSwish {
   static Floats apply(Floats x) {
     const Floats gate = Relu::apply(x * (1.f / 6) + 0.5f);
@@ -30,6 +37,7 @@ inline void with_activation(layers::Activation activation, Visit visit) {
   if (activation == layers::Activation::kNone) visit(NoActivation{});
   if (activation == layers::Activation::kRelu) visit(Relu{});
   if (activation == layers::Activation::kHardSwish) visit(HardSwish{});
+  if (activation == layers::Activation::kRelu6) visit(Relu6{});
 }
 
 }  // namespace ogl::cpu::OGL_ISA
