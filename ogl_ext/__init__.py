@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ogl_ext.deploy import evaluate_model as evaluate_model
     from ogl_ext.deploy.model_file import load_model as load_model
     from ogl_ext.optim import FilteredSGD as FilteredSGD
     from ogl_ext.optim import GradientSpace as GradientSpace
@@ -18,6 +19,7 @@ __version__ = "0.1.0"
 # Imported at first use, so that `ogl --help` does not wait for torch.
 _HOMES = {
     **dict.fromkeys(["FilteredSGD", "GradientSpace", "OrthogonalAdamW", "OrthogonalSGD"], "optim"),
+    "evaluate_model": "deploy",
     "load_model": "deploy.model_file",
     "run_adapt": "workflows.adapt",
     "run_retrain": "workflows.retrain",

@@ -19,6 +19,19 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a CUDA device")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _no_latency_in_results():
+    """Timing every tiny run's model would take minutes, and would make equal results differ."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("ogl_ext.phases.result.missing_packages", lambda: ["onnxruntime"])
+        yield
+
+
+@pytest.fixture
+def with_latency(monkeypatch):
+    monkeypatch.setattr("ogl_ext.phases.result.missing_packages", list)
+
+
 @pytest.fixture
 def signal_at(monkeypatch):
     """Raises a signal during one call of a method. Returns a list of each call's step index."""
@@ -72,6 +85,37 @@ def tiny_search(tmp_path_factory):
         "retrain_channels": 4,
         "retrain_steps": 6,
     }
+
+
+@pytest.fixture(scope="session")
+def timm_weights(tmp_path_factory):
+    """Gives a file of random weights for one of timm's models."""
+    import timm
+    from safetensors.torch import save_file
+
+    folder = tmp_path_factory.mktemp("weights")
+
+    def file_of(name):
+        if not (file := folder / f"{name}.safetensors").exists():
+            with torch.random.fork_rng(devices=[]):
+                torch.manual_seed(0)
+                model = timm.create_model(name)
+                for norm in model.modules():
+                    if isinstance(norm, torch.nn.BatchNorm2d):  # some start at zero
+                        torch.nn.init.uniform_(norm.weight, 0.5, 1.5)
+                        torch.nn.init.uniform_(norm.bias, -0.5, 0.5)
+            save_file(model.state_dict(), file)
+        return str(file)
+
+    return file_of
+
+
+@pytest.fixture(scope="session")
+def tiny_pretrained(tiny_search, timm_weights):
+    """Arguments for `run_search` in a small pretrained space."""
+    model = {"pretrained": "test_efficientnet", "weights": timm_weights("test_efficientnet")}
+    sizes = {"image_size": 32, "steps": 6, "retrain_steps": 6, "batch_size": 16, "candidates": 6}
+    return {"data": tiny_search["data"], "device": "cpu", "quiet": True} | model | sizes
 
 
 @pytest.fixture(scope="session")

@@ -3,10 +3,14 @@
 from pathlib import Path
 from statistics import fmean
 
+from torch import nn
+
 from ogl_ext.adaxpert.controller import Controller
+from ogl_ext.adaxpert.landmarks import largest, smallest
 from ogl_ext.adaxpert.reinforce import Reinforce
 from ogl_ext.adaxpert.reward import Outcome, Reward, has_diverged
 from ogl_ext.adaxpert.settings import AdaptSettings
+from ogl_ext.adaxpert.slice_controller import SliceController
 from ogl_ext.engine.run import Run
 from ogl_ext.phases.result import record_choice
 from ogl_ext.phases.supernet import (
@@ -18,9 +22,8 @@ from ogl_ext.phases.supernet import (
     train_supernet,
 )
 from ogl_ext.runs import load_tensors, read_json, save_tensors
-from ogl_ext.spaces import Network
-from ogl_ext.spaces.mobilenet import LARGEST, SMALLEST
-from ogl_ext.spaces.mobilenet_network import Stages
+from ogl_ext.spaces import Architecture, Network, Space
+from ogl_ext.spaces.pretrained import PretrainedSpace
 from ogl_ext.training import DivergedError, derive_seed, seeded
 
 CONTROLLER_FILE, _KIND = "controller.safetensors", "controller"
@@ -37,18 +40,18 @@ def fine_tune(run: Run, earlier: Path | None) -> None:
 
     def is_sound(supernet: Network) -> bool:
         """A closer look than a search takes, since every later call would start from it."""
-        scores = map(setup.screening_scorer(supernet).score, (SMALLEST, LARGEST))
+        scores = map(setup.screening_scorer(supernet).score, (smallest(setup), largest(setup)))
         finite = all(buffer.isfinite().all() for buffer in supernet.buffers())
         return finite and not any(map(has_diverged, scores))
 
-    train_supernet(run, trainer, is_sound)
+    train_supernet(run, trainer, is_sound, is_new=earlier is None)
 
 
 def inherit_weights(supernet: Network, earlier: Path) -> None:
     """New classes come last, so the classifier keeps its old rows and has fresh ones below."""
     weights, _ = load_tensors(earlier / SUPERNET_FILE, SUPERNET_KIND)
     for name, tensor in supernet.state_dict().items():
-        if name.startswith("classifier."):
+        if "classifier." in name:
             tensor = tensor[: len(weights[name])]
         tensor.copy_(weights[name])
 
@@ -58,7 +61,9 @@ def adjust(run: Run, options: AdaptSettings, current: Path, earlier: Path, dista
     setup, settings = run.setup, run.setup.settings.selection
     previous = setup.space.from_json(read_json(earlier / "architecture.json")["architecture"])
     seed = derive_seed(setup.seed, "controller", setup.data.fingerprint)
-    policy = Reinforce(_load_controller(earlier, seed), previous, distance, options, seed)
+    policy = Reinforce(
+        _load_controller(setup.space, earlier, seed), previous, distance, options, seed
+    )
     reward = Reward(setup, load_supernet(setup, current), previous, distance, options.trade_off)
     _train(run, policy, reward, -(-settings.candidates // options.controller_batch))
     save_tensors(run.path / CONTROLLER_FILE, policy.controller.state_dict(), _KIND, {})
@@ -68,7 +73,7 @@ def adjust(run: Run, options: AdaptSettings, current: Path, earlier: Path, dista
     images = settings.final_images or len(setup.data.valid)
     outcomes = dict(zip(finalists, reward.on_images(finalists, 0, images), strict=True))
     if not any(outcome.allowed for outcome in outcomes.values()):
-        (outcomes[SMALLEST],) = reward.on_images([SMALLEST], 0, images)
+        (outcomes[smallest(setup)],) = reward.on_images([smallest(setup)], 0, images)
     best = max(outcomes, key=lambda each: (outcomes[each].allowed, outcomes[each].reward))
     if not outcomes[best].allowed:
         raise DivergedError(OVERFLOW)
@@ -80,10 +85,10 @@ def adjust(run: Run, options: AdaptSettings, current: Path, earlier: Path, dista
     record_choice(run, **next(entry for entry in entries if entry["selected"]))
 
 
-def _load_controller(folder: Path, seed: int) -> Controller:
+def _load_controller(space: Space, folder: Path, seed: int) -> nn.Module:
     """The first model's folder has none, since nothing was adjusted there."""
     with seeded(seed, "weights"):
-        controller = Controller()
+        controller = SliceController(space) if isinstance(space, PretrainedSpace) else Controller()
     if (folder / "finalists.json").exists():
         controller.load_state_dict(load_tensors(folder / CONTROLLER_FILE, _KIND)[0])
     return controller
@@ -94,7 +99,7 @@ def _train(run: Run, policy: Reinforce, reward: Reward, steps: int) -> None:
         policy.load_state_dict(run.state.pop("policy"))
     latest: list[Outcome] = []
 
-    def rewards(architectures: list[Stages]) -> list[float]:
+    def rewards(architectures: list[Architecture]) -> list[float]:
         latest[:] = reward.on_batch(architectures, policy.index)
         return [outcome.reward for outcome in latest]
 

@@ -6,25 +6,28 @@ from pathlib import Path
 from typing import Any, Self
 
 from ogl_ext.adaxpert.history import History
+from ogl_ext.adaxpert.landmarks import FIRST_SHARE, largest, modest
 from ogl_ext.adaxpert.settings import AdaptSettings
 from ogl_ext.config.command import Invocation
 from ogl_ext.config.flags import Values
 from ogl_ext.config.settings import LOCAL, SOURCES, Settings
 from ogl_ext.deploy.model_file import Classifier, load_model
+from ogl_ext.engine.confinement import confined, describe_confinement
 from ogl_ext.engine.memory import check_memory
 from ogl_ext.engine.record import CONFIG, is_run, read_config
 from ogl_ext.engine.run import Phase, Result, Run
 from ogl_ext.engine.setup import Setup
 from ogl_ext.errors import InputError
+from ogl_ext.phases.pretrained import check_weights
 from ogl_ext.phases.supernet import SUPERNET_FILE
 from ogl_ext.runs import read_json, unused_path
 from ogl_ext.runs.checkpoints import remove_checkpoints
-from ogl_ext.spaces.mobilenet import LARGEST
-from ogl_ext.spaces.mobilenet_network import Stages
+from ogl_ext.spaces import Architecture
+from ogl_ext.spaces.pretrained import PretrainedSpace
 from ogl_ext.training import DivergedError
 
 # The data may move, since its content is compared. The threshold only decides whether to begin.
-_FREE = (*LOCAL, *SOURCES, "threshold")
+_FREE = (*LOCAL, *SOURCES, "threshold", "weights")
 
 
 @dataclass(frozen=True)
@@ -33,10 +36,12 @@ class Call:
     options: AdaptSettings
     history: History
     given: Values  # which the next call inherits
-    start: Stages  # the first model's architecture
+    start: Architecture  # the first model's architecture
 
     @classmethod
-    def prepare(cls, invocation: Invocation, setup: Setup, history: History, start: Stages) -> Self:
+    def prepare(
+        cls, invocation: Invocation, setup: Setup, history: History, start: Architecture | None
+    ) -> Self:
         """Fit the preset to the splits that `setup` now has, and refuse what could not finish."""
         fixed: Values = {"reader_version": setup.data.preprocessing.reader_version}
         if history.current is not None:
@@ -49,9 +54,12 @@ class Call:
         values = invocation.fitted_to(setup.space, setup.data) | fixed
         setup = replace(setup, settings=Settings.of(values))
         setup.limits.check()
+        if isinstance(setup.space, PretrainedSpace):
+            setup = _with_lasting_menu(setup, setup.space, history, start)
+        start = modest(setup) if start is None else start
         if history.current is None and not setup.limits.allows(start):
             raise InputError("--start is over --max-params or --max-madds. Raise the limit.")
-        check_memory(setup, LARGEST, start)
+        check_memory(setup, largest(setup), start)
         return cls(setup, AdaptSettings.of(values), history, invocation.given, start)
 
     def load_model(self, folder: Path) -> Classifier:
@@ -89,7 +97,7 @@ class Call:
     def _run(self, setup: Setup, folder: Path, architecture: Any) -> Run:
         run = Run(setup, "adapt", folder, needs_resume_flag=False)
         own = {"architecture": architecture, "options": self.options.values(), "given": self.given}
-        run.config |= own
+        run.config |= own | describe_confinement(setup)
         return run
 
     def _set_aside(self, folder: Path) -> None:
@@ -102,6 +110,18 @@ class Call:
             f"{folder} was begun with other data or settings, so it starts again. "
             f"What it held is now in {aside}, which you can delete."
         )
+
+
+def _with_lasting_menu(setup: Setup, space: PretrainedSpace, history: History, start: Any) -> Setup:
+    """The supernet persists, so the first call's menu must leave room to grow and to shrink."""
+    if history.current is not None:
+        return confined(setup, read_config(history.current))
+    check_weights(setup)
+    ladder = [
+        setup.limits.scaled(share) for share in (1, 2 * FIRST_SHARE, FIRST_SHARE, FIRST_SHARE / 2)
+    ]
+    loads = [rung.share_used for rung in ladder]
+    return replace(setup, space=space.confined_to(loads, needed=[start] if start else []))
 
 
 def _identity(config: Values) -> tuple[Any, ...]:

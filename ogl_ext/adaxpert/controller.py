@@ -1,7 +1,7 @@
 """The policy: an LSTM that writes an architecture, given the previous one and the distance."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -21,7 +21,7 @@ _DECADES, _PER_DECADE = 4, 2
 class Proposals(NamedTuple):
     """Architectures, each with its log-probability and the summed entropy of its choices."""
 
-    architectures: list[Stages]
+    architectures: list[Any]
     log_probability: Tensor
     entropy: Tensor
 

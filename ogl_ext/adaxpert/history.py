@@ -13,8 +13,7 @@ from ogl_ext.engine.record import CONFIG, read_config
 from ogl_ext.errors import InputError
 from ogl_ext.runs import RunFolder, read_json, write_bytes, write_json
 from ogl_ext.runs.files import read_record
-from ogl_ext.spaces import get_space
-from ogl_ext.spaces.mobilenet_network import Stages
+from ogl_ext.spaces import Architecture, Space
 
 FILE = "history.json"
 _LEDGER = "splits.safetensors"
@@ -70,12 +69,10 @@ class History:
             return {}
         return {"reader_version": read_config(self.folder(1))["settings"]["reader_version"]}
 
-    def start(self) -> Stages | None:
+    def start(self, space: Space) -> Architecture | None:
         """The architecture that the first model was begun with."""
         file = self.folder(1) / CONFIG
-        return (
-            get_space(SPACE).from_json(read_json(file)["architecture"]) if file.exists() else None
-        )
+        return space.from_json(read_json(file)["architecture"]) if file.exists() else None
 
     def ledger(self) -> Ledger:
         return Ledger.load(self.path / _LEDGER) if self.models else Ledger()

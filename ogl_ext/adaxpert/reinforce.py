@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from ogl_ext.adaxpert.controller import Controller, Proposals
+from ogl_ext.adaxpert.controller import Proposals
 from ogl_ext.adaxpert.settings import AdaptSettings
-from ogl_ext.spaces.mobilenet_network import Stages
+from ogl_ext.spaces import Architecture
 from ogl_ext.training import seeded_generator
 
 _BASELINE_MEMORY = 0.8
@@ -18,8 +18,8 @@ class Reinforce:
 
     def __init__(
         self,
-        controller: Controller,
-        previous: Stages,
+        controller: torch.nn.Module,
+        previous: Architecture,
         distance: float,
         options: AdaptSettings,
         seed: int,
@@ -37,7 +37,7 @@ class Reinforce:
             weight_decay=options.controller_weight_decay,
         )
 
-    def step(self, reward: Callable[[list[Stages]], Sequence[float]]) -> dict[str, float]:
+    def step(self, reward: Callable[[list[Architecture]], Sequence[float]]) -> dict[str, float]:
         """Draw a batch of architectures and learn from their rewards. Returns values to log."""
         drawn = self._draw(self._options.controller_batch, self.index)
         rewards = torch.tensor(reward(drawn.architectures))
@@ -52,7 +52,7 @@ class Reinforce:
         return {"reward": mean, "entropy": float(drawn.entropy.detach().mean())}
 
     @torch.no_grad()
-    def proposals(self, count: int) -> list[Stages]:
+    def proposals(self, count: int) -> list[Architecture]:
         """The policy's likeliest architecture, and then `count - 1` draws."""
         likeliest = self.controller(*self._conditions).architectures
         return likeliest + self._draw(count, "proposals").architectures[1:]

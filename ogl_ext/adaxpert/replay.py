@@ -11,6 +11,7 @@ from ogl_ext.adaxpert import plots
 from ogl_ext.adaxpert.adjustment import adjust
 from ogl_ext.adaxpert.call import Call
 from ogl_ext.adaxpert.condition import Survey, measure_change, observe, sample
+from ogl_ext.adaxpert.landmarks import largest, smallest
 from ogl_ext.adaxpert.scenario import Scenario
 from ogl_ext.config.settings import LOCAL, SOURCES
 from ogl_ext.data import Data
@@ -18,7 +19,6 @@ from ogl_ext.engine.run import RESULT, Phase, Result
 from ogl_ext.errors import InputError
 from ogl_ext.phases.standalone import standalone_phases
 from ogl_ext.runs import read_json, read_metrics, write_json
-from ogl_ext.spaces.mobilenet import LARGEST, SMALLEST
 from ogl_ext.training import seeded_generator
 
 SCENARIO_FILE = "scenario.json"
@@ -92,8 +92,8 @@ class _Comparisons:
         architectures = {
             "adaxpert": self._built["architecture"],
             "no-distance": self._without_distance(),
-            "smallest": setup.space.to_json(SMALLEST),
-            "largest": setup.space.to_json(LARGEST),
+            "smallest": setup.space.to_json(smallest(setup)),
+            "largest": setup.space.to_json(largest(setup)),
         }
         return {
             "train": len(setup.data.train),

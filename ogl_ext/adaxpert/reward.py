@@ -4,10 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ogl_ext.adaxpert.landmarks import modest
 from ogl_ext.engine.setup import Setup
-from ogl_ext.spaces import Network
-from ogl_ext.spaces.mobilenet import SMALLEST
-from ogl_ext.spaces.mobilenet_network import Stages
+from ogl_ext.spaces import Architecture, Network
 from ogl_ext.training import Score
 
 # The price is divided by the distance, which is 0 when unchanged data is forced.
@@ -28,28 +27,35 @@ class Outcome(NamedTuple):
 
 
 class Reward:
-    """The paper's Equation 5, with cost counted in multiples of the smallest architecture's."""
+    """The paper's Equation 5, with cost counted in multiples of the default start's."""
 
     def __init__(
-        self, setup: Setup, supernet: Network, previous: Stages, distance: float, trade_off: float
+        self,
+        setup: Setup,
+        supernet: Network,
+        previous: Architecture,
+        distance: float,
+        trade_off: float,
     ) -> None:
         self._setup = setup
         self._supernet = supernet
         self._previous = previous
-        self._price = trade_off / max(distance, LEAST_DISTANCE) / setup.cost(SMALLEST).madds
+        self._price = trade_off / max(distance, LEAST_DISTANCE) / setup.cost(modest(setup)).madds
         self._previous_accuracy: dict[tuple[int, int], float] = {}
 
-    def on_batch(self, architectures: Sequence[Stages], step: int) -> list[Outcome]:
+    def on_batch(self, architectures: Sequence[Architecture], step: int) -> list[Outcome]:
         """On the batch of validation images whose turn it is at this step."""
         size = self._setup.settings.selection.screen_images
         start = size * (step % max(1, len(self._setup.data.valid) // size))
         return self.on_images(architectures, start, start + size)
 
-    def on_images(self, architectures: Sequence[Stages], start: int, stop: int) -> list[Outcome]:
+    def on_images(
+        self, architectures: Sequence[Architecture], start: int, stop: int
+    ) -> list[Outcome]:
         """Both accuracies come from the same images, so that their difficulty cancels."""
         scorer = self._setup.scorer(self._supernet, stop, start)
 
-        def accuracy(architecture: Stages) -> float:
+        def accuracy(architecture: Architecture) -> float:
             score = scorer.score(architecture)
             return math.nan if has_diverged(score) else score.accuracy
 
@@ -59,7 +65,7 @@ class Reward:
         before = 0.0 if math.isnan(before) else before
         return [self._outcome(each, accuracy(each), before) for each in architectures]
 
-    def _outcome(self, architecture: Stages, accuracy: float, before: float) -> Outcome:
+    def _outcome(self, architecture: Architecture, accuracy: float, before: float) -> Outcome:
         cost, settings = self._setup.cost(architecture), self._setup.settings.selection
         limits = zip(cost, (settings.max_params, settings.max_madds), strict=True)
         excess = max([0.0, *(used / limit - 1 for used, limit in limits if limit)])

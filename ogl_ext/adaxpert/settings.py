@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 from ogl_ext.adaxpert.distances import DISTANCES
 from ogl_ext.config.flags import Section, Values, setting
-from ogl_ext.config.presets import quick_batch_size, quick_training
+from ogl_ext.config.presets import fine_tuning, quick_batch_size, quick_training
 from ogl_ext.config.settings import Settings
 from ogl_ext.spaces import Space, Task
+from ogl_ext.spaces.pretrained import PretrainedSpace
 
 SPACE = "mobilenet"
 
@@ -33,6 +34,9 @@ class AdaptSettings(Section):
 
 
 def adapt_preset(space: Space, task: Task, images: int, chosen: Settings) -> Values:
+    if isinstance(space, PretrainedSpace):
+        controller = {"candidates": 120, "screen_images": 128, "finalists": 6}
+        return fine_tuning(images, chosen) | controller | {"sampler": "random", "method": "none"}
     preset = _PAPER if chosen.run.preset == "paper" else _quick(images)
     return {"space": SPACE, "method": "none", "weight_decay": 5e-5} | preset
 

@@ -39,11 +39,14 @@ def print_schedule(setup: Setup, options: AdaptSettings, first: bool) -> None:
     settings, (feed, recipe) = setup.settings, standalone_schedule(setup)
     asked, candidates = settings.supernet, settings.selection.candidates
     length = f"{asked.steps:,} steps" if asked.steps else f"{asked.epochs:,} epochs"
-    rows = {"Supernet": f"{asked.channels} channels; {length}, method {asked.method}"}
+    widths = [
+        f"{n} channels; " if n else "" for n in (asked.channels, settings.retraining.channels)
+    ]
+    rows = {"Supernet": f"{widths[0]}{length}, method {asked.method}"}
     if not first:
         rows["Controller"] = f"{candidates:,} candidates, lambda {options.trade_off:g}"
     length = f"{recipe.steps:,} steps of {feed.batch_size} images"
-    rows["Retraining"] = f"{settings.retraining.channels} channels; {length}"
+    rows["Retraining"] = widths[1] + length
     setup.display.table(f"Plan ({settings.run.preset} preset, seed {setup.seed})", rows)
 
 

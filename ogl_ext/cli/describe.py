@@ -76,8 +76,8 @@ def run(args: argparse.Namespace) -> None:
     display.line(draw_text(space, architecture) + "\n")
     display.table(
         f"Stand-alone network in the {space.name} space",
-        {
-            "Size": f"--cells {size.cells} --channels {size.channels}",
+        ({"Size": f"--cells {size.cells} --channels {size.channels}"} if space.has_size else {})
+        | {
             "Images": f"{task.channels}×{task.height}×{task.width}, {task.classes} classes",
             "Parameters": f"{cost.params:,}" + f" ({cut_off:,} cut off)" * (cut_off > 0),
             "Multiply-adds": f"{cost.madds:,}",

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ogl_ext.cli.model_flags import add_model_flags
-from ogl_ext.cli.progress import stages
 from ogl_ext.deploy.evaluation import SPLITS, evaluate_model
 from ogl_ext.engine.display import Display, printable
 from ogl_ext.errors import InputError
@@ -38,7 +37,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError(f"--mistakes is {arguments.mistakes}. Give 0 or more.")
     passed = ("split", "class_level", "skip_unknown", "report", "device", "space")
     options = {name: getattr(arguments, name) for name in passed}
-    with stages(Display(quiet=arguments.json)) as progress:
+    with Display(quiet=arguments.json).stages() as progress:
         result = evaluate_model(arguments.run, arguments.data, **options, progress=progress)
     display = Display()
     if arguments.json:

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from ogl_ext.cli.model_flags import add_model_flags
-from ogl_ext.cli.progress import stages
 from ogl_ext.config.flags import dashed
 from ogl_ext.deploy.export import CHECKED_BATCHES, export_onnx
 from ogl_ext.deploy.int8 import export_int8
@@ -31,7 +30,7 @@ def run(arguments: argparse.Namespace) -> None:
     display, paths = Display(), (arguments.run, arguments.onnx)
     display.line(f"Exporting {arguments.run}; a deep network can take minutes.")
     if arguments.int8:
-        with stages(display) as progress:
+        with display.stages() as progress:
             result = export_int8(*paths, **sources, space=arguments.space, progress=progress)
         _print_comparison(display, result, arguments.onnx)
         return

@@ -45,4 +45,6 @@ def _form(flag: Flag) -> dict[str, Any]:
         return {"action": "store_true" if flag.switch else argparse.BooleanOptionalAction}
     several = "*" if flag.default else "+"  # no values at all switch a default off
     metavar = flag.metavar or _METAVARS[flag.kind]
+    if flag.bare is not None:
+        return {"metavar": metavar, "nargs": "?", "const": flag.bare}
     return {"metavar": metavar, "nargs": several if flag.takes_several else None}

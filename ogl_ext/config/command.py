@@ -16,9 +16,11 @@ from ogl_ext.config.settings import FLAGS, SOURCES, Settings
 from ogl_ext.data import Data
 from ogl_ext.errors import InputError
 from ogl_ext.spaces import Space
+from ogl_ext.spaces.pretrained import PREFIX
 
 # Stands in the settings for a Python object, which only the caller can supply again.
 PYTHON_OBJECT = "<Python object>"
+_SPACE_FLAGS = {"space", "pretrained"}
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,13 @@ class Command:
         out, file = flags.pop("out", None), flags.pop("settings", None)
         if resume and out is None:
             raise InputError("--resume needs --out, naming the run's folder.")
-        given = resolve(flags, file=None if file is None else self._read(Path(file)))
+        written = {} if file is None else self._read(Path(file))
+        if flags.keys() & _SPACE_FLAGS:
+            # The file's weights belong to its own model, if it names one.
+            spaces = [_with_pretrained_space(each).get("space") for each in (flags, written)]
+            stale = _SPACE_FLAGS | (set() if spaces[1] in (None, spaces[0]) else {"weights"})
+            written = {name: v for name, v in written.items() if name not in stale}
+        given = _with_pretrained_space(resolve(flags, file=written))
         return Invocation(self, given, None if out is None else Path(out), bool(resume), objects)
 
     def checked(self, values: Mapping[str, Any]) -> Values:
@@ -99,3 +107,20 @@ class Command:
 
     def _in_full(self, values: Values) -> Values:
         return {self.short_names.get(name, name): value for name, value in values.items()}
+
+
+def _with_pretrained_space(given: Values) -> Values:
+    """`--pretrained NAME` stands for a space."""
+    if (model := given.get("pretrained")) is None:
+        return given
+    given = given | {"pretrained": (model := model.removeprefix(PREFIX))}
+    if not model or ":" in model:
+        raise InputError(
+            f"--pretrained {model[:200]!r} is not one of timm's models. Give its name."
+        )
+    if given.get("space", PREFIX + model) != PREFIX + model:
+        raise InputError(
+            f"--pretrained is a space of its own, so it cannot go with --space {given['space']}. "
+            "Leave one of them out."
+        )
+    return given | {"space": PREFIX + model}

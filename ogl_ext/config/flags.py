@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Self, get_args, get_origin
 
-from ogl_ext.config.values import parse_value
+from ogl_ext.config.values import BOOLEANS, parse_value
 from ogl_ext.errors import InputError
 
 Values = dict[str, Any]  # by the flags' names, with underscores
@@ -26,6 +26,7 @@ class Flag:
     choices: Collection[str] = ()
     metavar: str = ""
     switch: bool = False  # it has no --no- form
+    bare: Any = None  # its value when it is given without one, or as true
     name: str = ""  # the field's, unless given
     group: str = ""  # its heading in --help
     hint: Any = str
@@ -47,6 +48,8 @@ class Flag:
         """`value` as this flag's type, or an InputError that says what is allowed."""
         if value is None and type(None) in get_args(self.hint):
             return None
+        if self.bare is not None and str(value).lower() in BOOLEANS:
+            return self.bare if BOOLEANS[str(value).lower()] else None
         if not self.takes_several:
             return self._one(value)
         return tuple(map(self._one, value if isinstance(value, list | tuple | range) else [value]))

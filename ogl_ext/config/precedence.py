@@ -6,6 +6,12 @@ from typing import Any
 from ogl_ext.config.flags import Values
 
 _TRAININGS = ("", "retrain_")
+_PLANNED_BY_MINUTES = [
+    *("steps", "epochs", "retrain_steps", "retrain_epochs"),
+    *("candidates", "finalists", "playoff"),
+]
+# A rate or a decay that suits one optimizer is useless with the other.
+_USUAL = {"sgd": {"lr": 0.025, "weight_decay": 3e-4}, "adamw": {"lr": 2e-3, "weight_decay": 0.05}}
 
 
 def resolve(
@@ -21,6 +27,7 @@ def resolve(
     what depends on a changed value is changed with it.
     """
     replaced = [f"{prefix}steps" for prefix in _TRAININGS if f"{prefix}epochs" in flags]
+    replaced += _PLANNED_BY_MINUTES * ("minutes" in flags)
     values = {name: v for name, v in (file or {}).items() if name not in replaced} | dict(flags)
     for design in filter(None, (run, preset)):
         values = {**design, **_consequences(design, values), **values}
@@ -40,6 +47,13 @@ def _consequences(design: Mapping[str, Any], given: Mapping[str, Any]) -> Values
     if given.get("steps") and design.get("trial_steps"):
         values["trial_steps"] = min(design["trial_steps"], given["steps"])
     for prefix in _TRAININGS:
+        designed = design.get(f"{prefix}optimizer", "sgd")
+        if (
+            f"{prefix}lr" in design
+            and (own := given.get(f"{prefix}optimizer", designed)) != designed
+        ):
+            values |= {prefix + name: value for name, value in _USUAL[own].items()}
+            values |= {"muon": 0.0} if prefix else {"min_lr": 0.0}
         steps, epochs, batch = (prefix + name for name in ("steps", "epochs", "batch_size"))
         if design.get(steps):
             # Another batch size changes the number of steps, not the images seen.

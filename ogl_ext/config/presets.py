@@ -8,9 +8,11 @@ from ogl_ext.config.plugins import option_defaults, split_options
 from ogl_ext.config.settings import Settings
 from ogl_ext.data import Data
 from ogl_ext.data.versions import NEWEST
+from ogl_ext.errors import InputError
 from ogl_ext.methods.ogl_filter import OglFilter
 from ogl_ext.spaces import Size, Space, Task
 from ogl_ext.spaces.cell_space import CellSpace
+from ogl_ext.spaces.pretrained import PREFIX, PretrainedSpace
 from ogl_ext.training import seeded_generator
 
 # Takes the space, the task, the number of training images, and the settings without a preset.
@@ -36,6 +38,8 @@ _TRIAL_STEPS, _MOST_TRIALS = 100, 30
 _LEAST_SIDE_TO_HALVE = 28
 # Regularisation pays only when the network sees each image this many times.
 _MANY_EPOCHS = 20
+# Pretrained features expect objects of some size, so small images are enlarged.
+_TUNING_SIDE, _TUNING_BATCH = 128, 32
 
 
 def task_of(data: Data) -> Task:
@@ -45,6 +49,15 @@ def task_of(data: Data) -> Task:
 def worth_halving(task: Task) -> bool:
     """Whether enough of an image is left at half its size."""
     return min(task.height, task.width) >= _LEAST_SIDE_TO_HALVE
+
+
+def has_photo_size(task: Task) -> bool:
+    return min(task.height, task.width) >= _LEAST_PHOTO_SIDE
+
+
+def _default_method(chosen: Settings) -> str:
+    given = split_options(chosen.supernet.method_options).keys()
+    return "ogl-filter" if given & option_defaults(OglFilter).keys() else "ogl"
 
 
 def quick_training(images: int, retrain_images: float) -> Values:
@@ -91,13 +104,14 @@ def quick(space: Space, task: Task, images: int, chosen: Settings) -> Values:
     halved = usually_halved if asked.half_resolution is None else asked.half_resolution
     supernet_images = images_seen(supernet, _SUPERNET_BUDGET, 1 / 4 if halved else 1)
     steps = min(round(supernet_images / batch_size), _MOST_SUPERNET_STEPS)
-    photos = min(task.height, task.width) >= _LEAST_PHOTO_SIDE
+    photos = has_photo_size(task)
     retrain_images = images_seen(network, _PHOTO_BUDGET if photos else _RETRAIN_BUDGET)
+    if chosen.selection.minutes and chosen.retraining.steps:
+        retrain_images = chosen.retraining.steps * batch_size
     long = retrain_images >= _MANY_EPOCHS * images
-    filtered = split_options(asked.method_options).keys() & option_defaults(OglFilter).keys()
     values = quick_training(images, retrain_images) | {
         "sampler": "tournament",
-        "method": "ogl-filter" if filtered else "ogl",
+        "method": _default_method(chosen),
         "align": True,
         "plain_pools": True,
         "half_resolution": halved,
@@ -132,6 +146,42 @@ def quick(space: Space, task: Task, images: int, chosen: Settings) -> Values:
     return values
 
 
+def fine_tuning(images: int, chosen: Settings) -> Values:
+    """The quick preset of a pretrained space."""
+    if chosen.run.preset == "paper":
+        raise InputError("--preset paper trains from scratch. Leave it out with --pretrained.")
+
+    def steps(epochs: int, most: int) -> int:
+        return min(max(epochs * images // _TUNING_BATCH, _LEAST_STEPS), most)
+
+    both: Values = {"batch_size": _TUNING_BATCH, "optimizer": "adamw", "weight_decay": 0.05}
+    values = quick_training(images, _MANY_EPOCHS * images)
+    return (
+        values
+        | {prefix + name: v for prefix in ("", "retrain_") for name, v in both.items()}
+        | {
+            "sampler": "within-limits",
+            "method": _default_method(chosen),
+            "steps": steps(epochs=12, most=1500),
+            "lr": 3e-3,
+            "half_resolution": False,
+            "selection": "inherited",
+            "candidates": 120,
+            "generations": 0 if chosen.supernet.sampler == "gdas" else 8,
+            "finalists": 1,
+            "screen_images": 512,
+            "final_images": 2500,
+            "retrain_steps": steps(epochs=40, most=4000),
+            "retrain_lr": 3e-3,
+            "retrain_warmup": 0.05,
+            "zoom": 0.3,
+            "turn": 15.0,
+            "cutout": 0.25,
+            "drop_path": 0.1,
+        }
+    )
+
+
 def paper(space: Space, task: Task, images: int, chosen: Settings) -> Values:
     """The OGL paper's settings and, where it is silent, those of the work that it follows."""
     network = space.default_size(task)
@@ -140,6 +190,8 @@ def paper(space: Space, task: Task, images: int, chosen: Settings) -> Values:
         "channels": space.search_size.channels,
         "half_split": True,
         "epochs": 240,
+        "lr": 0.025,
+        "retrain_lr": 0.025,
         "min_lr": 0.001,
         "grad_clip": 1.0,
         "selection": "supernet",
@@ -178,10 +230,14 @@ PRESETS = {"quick": quick, "paper": paper}
 
 
 def search_preset(space: Space, task: Task, images: int, chosen: Settings) -> Values:
+    if isinstance(space, PretrainedSpace):
+        return fine_tuning(images, chosen)
     return PRESETS[chosen.run.preset](space, task, images, chosen)
 
 
 def reading_preset(chosen: Settings) -> Values:
     """The part of every preset that says how to read the data."""
+    if chosen.run.space.startswith(PREFIX) and not chosen.data.resized_crops:
+        return {"reader_version": NEWEST, "image_size": _TUNING_SIDE}
     imagenet = chosen.run.preset == "paper" and (chosen.data.image_size or 0) >= IMAGENET_SIDE
     return {"reader_version": NEWEST} | ({"resized_crops": True, "flip": True} if imagenet else {})

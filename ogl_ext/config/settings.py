@@ -11,7 +11,9 @@ from typing import Any, Self, get_type_hints
 from ogl_ext.config.flags import Section, Values, checked, setting
 from ogl_ext.data.versions import FIRST, NEWEST
 from ogl_ext.kernels import BACKENDS, MAX_RANK
+from ogl_ext.methods import OPTIMIZERS
 from ogl_ext.spaces import SPACES, Size
+from ogl_ext.spaces.pretrained import DEFAULT_MODEL
 from ogl_ext.training import Recipe
 
 SOURCES = ("data", "test_data")
@@ -31,6 +33,15 @@ class RunSettings(Section):
     checkpoint_seconds: float = setting(45.0, "longest time between checkpoints", low=0)
     quiet: bool = setting(False, "print nothing but errors")
     space: str = setting("darts", f"{', '.join(SPACES)} or module:factory")
+    pretrained: str | None = setting(
+        None,
+        f"search among parts of this timm model (default: {DEFAULT_MODEL})",
+        bare=DEFAULT_MODEL,
+        metavar="NAME",
+    )
+    weights: str | None = setting(
+        None, "that model's weights (default: from the model hub)", metavar="FILE"
+    )
 
 
 @dataclass(frozen=True)
@@ -67,6 +78,7 @@ class TrainingSettings(Section):
     epochs: int = setting(1, "passes over the training images", low=1)
     steps: int | None = setting(None, "exactly this many steps, not epochs", low=1)
     batch_size: int = setting(64, "images a step, over all processes", low=2)
+    optimizer: str = setting("sgd", "the rule for a step", choices=OPTIMIZERS)
     lr: float = setting(0.025, "peak learning rate", low=0)
     warmup: float = setting(0.0, "share of steps with a rising rate", low=0, high=1)
     nesterov: bool = setting(False, "Nesterov momentum")
@@ -129,10 +141,17 @@ class SelectionSettings(Section):
     )
     max_params: int | None = setting(None, "limit on the model's parameters", low=0)
     max_madds: int | None = setting(None, "limit on its multiply-adds for one image", low=0)
+    max_latency: float | None = setting(
+        None, "limit on its time for one image, in ONNX Runtime on one thread", low=0, metavar="MS"
+    )
     max_skips: int | None = setting(None, "limit on a cell's skips", low=0)
     cost: str | None = setting(None, "file.py:function giving a network's cost")
     max_cost: float | None = setting(None, "limit on that cost")
     retrain: bool = setting(True, "retrain and test the selected architecture")
+    frontier: int = setting(1, "models to train, from small up to the limits", low=1, high=20)
+    minutes: float | None = setting(
+        None, "plan the whole command to take this long", low=0, high=1e6
+    )
 
 
 @dataclass(frozen=True)

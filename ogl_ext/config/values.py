@@ -11,15 +11,15 @@ from ogl_ext.errors import InputError
 
 _MAX_COUNT = 2**62
 _MAYBE_THOUSANDS = re.compile(r"([+-]?[1-9]\d{0,2})([.,])(\d{3})")
-_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 def parse_value(label: str, kind: type, value: Any) -> Any:
     """`value`, which may be text, as a `kind`."""
     if kind is str and isinstance(value, str | os.PathLike):
         return os.fspath(value)
-    if kind is bool and str(value).lower() in _BOOLEANS:
-        return _BOOLEANS[str(value).lower()]
+    if kind is bool and str(value).lower() in BOOLEANS:
+        return BOOLEANS[str(value).lower()]
     if kind in (int, float) and isinstance(value, str | Real) and not isinstance(value, bool):
         text = _for_float(label, kind, value.strip()) if isinstance(value, str) else value
         try:

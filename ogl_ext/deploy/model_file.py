@@ -13,7 +13,8 @@ from ogl_ext.data import Data, Preprocessing
 from ogl_ext.errors import InputError
 from ogl_ext.layers import set_backend
 from ogl_ext.runs import load_tensors, save_tensors
-from ogl_ext.spaces import SPACES, Network, Size, Space, Task, get_space
+from ogl_ext.spaces import Network, Size, Space, Task, get_space
+from ogl_ext.spaces.table import is_built_in
 from ogl_ext.training import seeded
 
 MODEL_FILE = "model.safetensors"
@@ -96,7 +97,7 @@ def load_model(
             )
         path /= MODEL_FILE
     tensors, metadata = load_tensors(path, _KIND)
-    if space is None and metadata.get("space") not in SPACES:
+    if space is None and not is_built_in(metadata.get("space")):
         raise InputError(
             f"{path} is from the space {metadata.get('space')!r}, and a file alone never causes "
             "an import. If you trust that code, name it with --space (in Python, space=...)."

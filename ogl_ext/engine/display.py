@@ -2,8 +2,8 @@
 
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any, Protocol
 
 from rich.console import Console
@@ -68,6 +68,21 @@ class Display:
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         for row in rows:
             self.line("  " + "  ".join(map(str.ljust, row, widths)).rstrip())
+
+    @contextmanager
+    def stages(self) -> Iterator[Callable[[str, int, int], None]]:
+        """Gives a function of a label, the work done and its total. Each label gets a bar."""
+        with ExitStack() as bar:
+            shown: dict[tuple[str, int], Advance] = {}
+
+            def progress(label: str, done: int, total: int) -> None:
+                if (label, total) not in shown:
+                    bar.close()
+                    shown.clear()
+                    shown[label, total] = bar.enter_context(self.progress(label, total))
+                shown[label, total](done)
+
+            yield progress
 
     @contextmanager
     def progress(self, title: str, total: int, start: int = 0) -> Iterator[Advance]:

@@ -15,11 +15,11 @@ from ogl_ext.data import Data
 from ogl_ext.engine.setup import Setup
 from ogl_ext.errors import InputError
 from ogl_ext.runs import read_json
-from ogl_ext.spaces import SPACES
+from ogl_ext.spaces.table import is_built_in
 
 CONFIG = "config.json"
 # These cannot change a result. The data may move, since its content is compared.
-_FREE_ON_RESUME = {"quiet", "checkpoint_seconds", *SOURCES}
+_FREE_ON_RESUME = {"quiet", "checkpoint_seconds", "weights", *SOURCES}
 
 
 def describe_run(setup: Setup, command: str) -> Values:
@@ -62,7 +62,7 @@ def stored_settings(run: Path, config: Values, given: Values) -> Values:
     """The run's settings with `given` on top. Code is imported only if `given` names it again."""
     stored = config["settings"]
     for name in ("space", "cost"):
-        if stored[name] not in (None, *SPACES) and name not in given:
+        if stored[name] is not None and not is_built_in(stored[name]) and name not in given:
             raise InputError(
                 f"{run} used your own code, and a file alone never causes an import. "
                 f"Give it again: {dashed(name)} {stored[name]}"

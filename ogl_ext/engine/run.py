@@ -53,6 +53,7 @@ class Run:
         self.config = record.describe_run(setup, command)
         self.stored = stored
         self.state: State = {}
+        self.supernet_folder: Path | None = None  # if another run trained it
         self._is_unnamed = out is None
         self._needs_resume_flag = needs_resume_flag
         self._folder: RunFolder | None = None

@@ -11,6 +11,7 @@ from torch.nn import functional
 from ogl_ext.config.presets import task_of
 from ogl_ext.config.settings import Settings, TrainingSettings
 from ogl_ext.data import Augmentation, Data, Split
+from ogl_ext.deploy.latency_estimate import LatencyEstimate
 from ogl_ext.engine.display import Display
 from ogl_ext.layers import set_backend
 from ogl_ext.methods import MethodSetup
@@ -18,6 +19,9 @@ from ogl_ext.spaces import Architecture, Cost, Limits, Network, Size, Space, Tas
 from ogl_ext.spaces.alignment import align_options
 from ogl_ext.spaces.darts_network import DartsNetwork
 from ogl_ext.training import Group, Inputs, Scorer, seeded
+
+# Each model of a frontier has this share of the next one's cost, where the space allows it.
+FRONTIER_STEP = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +33,7 @@ class Setup:
     backend: str  # the one in use: cpu, cuda or torch
     group: Group
     display: Display
+    latency: LatencyEstimate | None = None  # with --max-latency
 
     def but(self, **changes: Any) -> Self:
         """A copy with other values for these flags."""
@@ -54,7 +59,14 @@ class Setup:
     def limits(self) -> Limits:
         asked = self.settings.selection
         bounds = asked.max_params, asked.max_madds, asked.max_skips
-        return Limits(self.space, self.task, self.network_size, *bounds)
+        limits = Limits(self.space, self.task, self.network_size, *bounds)
+        return replace(limits, max_latency=asked.max_latency, latency=self.latency)
+
+    @property
+    def ladder(self) -> list[Limits]:
+        """The limits, and then roughly those of a frontier's smaller models."""
+        smaller = range(1, self.settings.selection.frontier)
+        return [self.limits, *(self.limits.scaled(FRONTIER_STEP**rung) for rung in smaller)]
 
     def cost(self, architecture: Architecture) -> Cost:
         """Of the network that would be retrained."""
@@ -89,7 +101,7 @@ class Setup:
 
     def method_setup(self, asked: TrainingSettings, **more: Any) -> MethodSetup:
         usual = MethodSetup(weight_decay=asked.weight_decay, nesterov=asked.nesterov)
-        return replace(usual, backend=self.backend_request, **more)
+        return replace(usual, optimizer=asked.optimizer, backend=self.backend_request, **more)
 
     def augmentation(self, cutout: float = 0.0, shift: float | None = None) -> Augmentation:
         usual, asked = self.data.augmentation(), self.settings.augmentation

@@ -1,8 +1,8 @@
-"""From a invocation to a run that is ready: the settings are resolved and the data is read."""
+"""From an invocation to a run that is ready: the settings are resolved and the data is read."""
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from ogl_ext.config.settings import SOURCES, DataSettings, RunSettings, Settings
 from ogl_ext.data import Data, Preprocessing, load_data
 from ogl_ext.data.readers.named import NAMES
 from ogl_ext.engine import record
-from ogl_ext.engine.display import Advance, Display
+from ogl_ext.engine.display import Display
 from ogl_ext.engine.memory import naming_flags_when_out_of_memory
 from ogl_ext.engine.run import Run
 from ogl_ext.engine.setup import Setup
@@ -22,6 +22,7 @@ from ogl_ext.errors import InputError
 from ogl_ext.kernels import resolve_backend
 from ogl_ext.runs import RunFolder
 from ogl_ext.spaces import Space, get_space
+from ogl_ext.spaces.pretrained import PretrainedSpace
 from ogl_ext.training import Group, join_group, resolve_device
 
 
@@ -66,6 +67,8 @@ def prepare(
         space or get_space(chosen.run.space),
         resolve_backend(chosen.run.backend, device),
     )
+    if chosen.run.weights is not None and not isinstance(space, PretrainedSpace):
+        raise InputError("--weights is for a pretrained model. Add --pretrained, or leave it out.")
     display = Display(quiet=chosen.run.quiet or not group.is_leader)
     data = read_data(chosen.data, invocation.objects, display, like)
     settings = Settings.of(with_full_paths(invocation.fitted_to(space, data)))
@@ -75,7 +78,11 @@ def prepare(
 
 def with_full_paths(values: Values) -> Values:
     """So that a run can be reopened from any working folder."""
-    paths = [name for name in SOURCES if values.get(name) not in (None, PYTHON_OBJECT, *NAMES)]
+    paths = [
+        name
+        for name in (*SOURCES, "weights")
+        if values.get(name) not in (None, PYTHON_OBJECT, *NAMES)
+    ]
     return values | {name: str(Path(values[name]).expanduser().absolute()) for name in paths}
 
 
@@ -89,16 +96,7 @@ def read_data(
         raise InputError(
             "This run read a Dataset in Python. Pass it again there, or give the images as --data."
         )
-    with ExitStack() as bar:
-        shown: dict[tuple[str, int], Advance] = {}
-
-        def progress(label: str, done: int, total: int) -> None:
-            if (label, total) not in shown:
-                bar.close()
-                shown.clear()
-                shown[label, total] = bar.enter_context(display.progress(label, total))
-            shown[label, total](done)
-
+    with display.stages() as progress:
         return load_data(data, test_data, **options, progress=progress, like=like)
 
 

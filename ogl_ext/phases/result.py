@@ -2,6 +2,9 @@
 
 from typing import Any
 
+from ogl_ext.deploy.latency import latency_ms
+from ogl_ext.deploy.latency_estimate import architecture_onnx
+from ogl_ext.deploy.runtime import missing_packages
 from ogl_ext.engine.run import RESULT, Result, Run
 from ogl_ext.engine.setup import Setup
 from ogl_ext.spaces import Architecture
@@ -44,7 +47,22 @@ def conditions(setup: Setup) -> Result:
     }
 
 
+def latency_of(setup: Setup, architecture: Architecture) -> float | None:
+    """None without ONNX Runtime, or for a network that ONNX cannot express."""
+    if missing_packages() or not setup.group.is_leader:
+        return None
+    try:
+        model = architecture_onnx(setup.space, architecture, setup.task, setup.network_size)
+        return round(latency_ms(model), 4)
+    except Exception:  # ONNX Runtime's errors share no class, and the run is sound without this
+        return None
+
+
 def write_result(run: Run, **changes: Any) -> None:
+    run.write_json(RESULT, result_of(run) | changes)
+
+
+def result_of(run: Run) -> Result:
     setup, entry = run.setup, run.state["selected"]
     supernet_accuracy = entry.get("final_accuracy", entry.get("accuracy"))
     result = {
@@ -52,6 +70,7 @@ def write_result(run: Run, **changes: Any) -> None:
         "architecture": entry["architecture"],
         "method": setup.settings.supernet.method,
         **setup.cost(chosen_architecture(run))._asdict(),
+        "latency_ms": latency_of(setup, chosen_architecture(run)),
         "supernet_accuracy": supernet_accuracy,
         "valid_accuracy": supernet_accuracy,
         **dict.fromkeys(["test_accuracy", "macro_f1"]),
@@ -60,4 +79,4 @@ def write_result(run: Run, **changes: Any) -> None:
         **conditions(setup),
         **dict.fromkeys(["per_class", "confusion"]),
     }
-    run.write_json(RESULT, result | run.state.get("retrained", {}) | changes)
+    return result | run.state.get("retrained", {})

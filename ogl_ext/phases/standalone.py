@@ -1,4 +1,4 @@
-"""Training the selected architecture from scratch, as a network of its own, and testing it."""
+"""Training the selected architecture as a network of its own, and testing it."""
 
 import math
 from collections.abc import Callable
@@ -14,9 +14,12 @@ from ogl_ext.engine.setup import Setup
 from ogl_ext.methods import Method
 from ogl_ext.methods.muon import Muon
 from ogl_ext.phases.logged_training import train
+from ogl_ext.phases.pretrained import inherit, start_from_slices
 from ogl_ext.phases.result import chosen_architecture, figures_of, record_choice, write_result
+from ogl_ext.phases.supernet import load_supernet
 from ogl_ext.samplers import FixedSampler
 from ogl_ext.spaces import Architecture, Network
+from ogl_ext.spaces.pretrained import PretrainedSpace
 from ogl_ext.training import (
     DivergedError,
     Feed,
@@ -69,11 +72,24 @@ def standalone_phases(architecture: Any, **changes: Any) -> dict[str, Phase]:
     }
 
 
+def closing_batches(setup: Setup) -> float:
+    """About how many batches `train_and_test` passes forward besides those that it trains on."""
+    valid, asked = len(setup.data.valid), setup.settings.retraining
+    images = _CURVE_POINTS * min(valid, _CURVE_IMAGES) + 3 * valid + 2 * len(setup.data.test)
+    return images / asked.batch_size + _RECALIBRATION_BATCHES
+
+
 def train_and_test(run: Run) -> None:
     """Writes the model's file, and leaves its figures for the result."""
     setup, asked, data = run.setup, run.setup.settings.retraining, run.setup.data
     trainer = standalone_trainer(setup, chosen_architecture(run))
     network = trainer.model
+    if isinstance(setup.space, PretrainedSpace) and "trainer" not in run.state:
+        # A searched architecture has a score in the supernet, and a given one has none.
+        if "accuracy" in run.state["selected"]:
+            inherit(network, load_supernet(setup, run.supernet_folder or run.path))
+        else:
+            start_from_slices(setup, network)
 
     def tally(split: Split, images: int | None = None) -> Tally:
         share = slice(setup.group.rank, images, setup.group.size)

@@ -10,6 +10,7 @@ from ogl_ext.engine.setup import Setup
 from ogl_ext.errors import InputError
 from ogl_ext.methods import METHODS, Method
 from ogl_ext.phases.logged_training import train
+from ogl_ext.phases.pretrained import start_from_slices
 from ogl_ext.runs import load_tensors, save_tensors
 from ogl_ext.samplers import SAMPLERS, Sampler
 from ogl_ext.spaces import Network
@@ -39,6 +40,7 @@ def supernet_trainer(setup: Setup) -> Trainer:
     with seeded(seed, "sampler and method"):
         sampler = make_sampler(setup.space, setup.device)
         sampler.fit(setup.task, setup.supernet_size)
+        sampler.aim(setup.ladder)
         shared = setup.method_setup(asked, rank=asked.rank)
         method = make_method(setup.new_supernet(), setup.space, shared)
     recipe = asked.recipe(feed.steps_per_epoch, setup.settings.run.bf16)
@@ -46,9 +48,14 @@ def supernet_trainer(setup: Setup) -> Trainer:
 
 
 def train_supernet(
-    run: Run, trainer: Trainer, is_sound: Callable[[Network], bool] = lambda _: True
+    run: Run,
+    trainer: Trainer,
+    is_sound: Callable[[Network], bool] = lambda _: True,
+    is_new: bool = True,
 ) -> None:
     """Train to the end, and write the supernet's file."""
+    if is_new and "trainer" not in run.state:
+        start_from_slices(run.setup, trainer.model)
     train(run, "search", trainer)
     setup, supernet = run.setup, trainer.model
     # The guard judges a step by its loss, so it misses what the last step did to the weights.

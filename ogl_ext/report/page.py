@@ -7,6 +7,7 @@ from typing import Any
 from ogl_ext.report.charts import short_count
 from ogl_ext.report.classes import classes_section, interval
 from ogl_ext.report.frame import card_row, skipped_files, write_page
+from ogl_ext.report.frontier import frontier_section
 from ogl_ext.report.markup import Markup, folded, join, remark, section, table, tag
 from ogl_ext.report.mistakes import stored_mistakes_section
 from ogl_ext.report.progress import candidates_section, curves_section
@@ -29,6 +30,7 @@ def write_report(run: str | Path, space: Space) -> Path:
         title,
         remark(_method(result, config)),
         _headline(result, config["settings"]),
+        frontier_section(result),
         _architecture_section(result, space),
         classes_section(result),
         stored_mistakes_section(run) if result["test_accuracy"] is not None else None,
@@ -70,6 +72,8 @@ def _headline(result: Mapping[str, Any], settings: Mapping[str, Any]) -> Markup:
         ("Parameters", short_count(result["params"]), f"{result['params']:,}"),
         ("Multiply-adds", short_count(result["madds"]), f"{result['madds']:,} for one image"),
     ]
+    if latency := result.get("latency_ms"):
+        cards.append(("Latency", f"{latency:.3g} ms", "in ONNX Runtime, on one thread"))
     return card_row(cards)
 
 

@@ -1,6 +1,7 @@
 """What the training loop and selection ask of a sampler."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -22,6 +23,9 @@ class Sampler(ABC):
 
     def fit(self, task: Task, size: Size) -> None:  # noqa: B027
         """Before the first step: the task and the size of the supernet that will be trained."""
+
+    def aim(self, ladder: Sequence[Limits]) -> None:  # noqa: B027
+        """Before the first step: the search's limits, and then those of any smaller models."""
 
     @abstractmethod
     def sample(self, step: Step) -> Path:

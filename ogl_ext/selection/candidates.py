@@ -56,6 +56,12 @@ class CandidatePool:
         self.costs: dict[Architecture, float] = {}
         self._limits = replace(setup.limits, accept=self._may_draw)
 
+    def under(self, setup: Setup) -> "CandidatePool":
+        """The pool for other settings, with the costs that are known so far."""
+        pool = CandidatePool(setup, self._cost)
+        pool.costs.update(self.costs)
+        return pool
+
     def check(self) -> None:
         """Refuse limits that nothing meets, before any training."""
         setup, limit = self._setup, self._asked.max_cost
@@ -74,6 +80,13 @@ class CandidatePool:
 
     def draw(self, sampler: Sampler) -> list[Architecture]:
         """Distinct candidates. Degenerate ones compete if allowed, or if no others are found."""
+        drawn, latency = self._draw_sound(sampler), self._setup.latency
+        # Whatever the estimate's error, one candidate is then known to be fast enough.
+        if latency and latency.smallest not in drawn and self._limits.allows(latency.smallest):
+            return [*drawn, latency.smallest]
+        return drawn
+
+    def _draw_sound(self, sampler: Sampler) -> list[Architecture]:
         if not self._asked.allow_degenerate:
             with suppress(NothingFitsError):
                 return self._draw(sampler, replace(self._limits, accept=self._is_sound))

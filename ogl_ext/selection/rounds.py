@@ -12,6 +12,7 @@ from ogl_ext.selection import selector_of
 from ogl_ext.selection.base import Selector
 from ogl_ext.selection.candidates import CandidatePool
 from ogl_ext.selection.evidence import Evidence, gather
+from ogl_ext.selection.timing import first_fast_enough
 from ogl_ext.selection.trials import run_trials
 from ogl_ext.spaces import Architecture, Network
 from ogl_ext.training import DivergedError
@@ -20,18 +21,23 @@ from ogl_ext.training import DivergedError
 def select(run: Run, pool: CandidatePool) -> None:
     """Starts from the candidates in `run.state`, and describes all in `candidates.json`."""
     setup, asked, selector = run.setup, run.setup.settings.selection, selector_of(run.setup)
-    supernet = load_supernet(setup, run.path)
+    supernet = load_supernet(setup, run.supernet_folder or run.path)
     candidates, evidence = _evolve(run, supernet, pool)
-    finalists = selector.shortlist(evidence)[: asked.finalists]
+    if "finalists" not in run.state:
+        ranked = {index: candidates[index] for index in selector.shortlist(evidence)}
+        run.state["finalists"] = setup.group.from_leader(partial(first_fast_enough, setup, ranked))
+    finalists = run.state["finalists"]
 
     trials: dict[int, float] = {}
     playoff: dict[int, float] = {}
     if selector.uses_trials:
         if asked.trial_steps and len(finalists) > 1:
-            trials = run_trials(run, {index: candidates[index] for index in finalists})
+            trials = run_trials(run, {index: candidates[index] for index in finalists}, supernet)
             finalists = selector.after_trials(evidence, trials)
         if trials and len(leaders := finalists[: asked.playoff]) > 1:
-            playoff = run_trials(run, {index: candidates[index] for index in leaders}, playoff=True)
+            playoff = run_trials(
+                run, {index: candidates[index] for index in leaders}, supernet, playoff=True
+            )
             finalists = sorted(playoff, key=playoff.__getitem__)
         finalists = finalists[:1]
     rows, best = _rows(run, "Finalists"), [candidates[index] for index in finalists]

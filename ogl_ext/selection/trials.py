@@ -1,20 +1,24 @@
 """Trials: the first steps of each finalist's own training, to see how fast it learns."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from statistics import fmean
 
 from ogl_ext.config.presets import worth_halving
 from ogl_ext.config.settings import RetrainingSettings
 from ogl_ext.engine.run import Run
 from ogl_ext.engine.setup import Setup
+from ogl_ext.phases.pretrained import inherit
 from ogl_ext.phases.standalone import standalone_trainer
-from ogl_ext.spaces import Architecture
+from ogl_ext.spaces import Architecture, Network
+from ogl_ext.spaces.pretrained import PretrainedSpace
 from ogl_ext.training import DivergedError, Trainer
 
 PLAYOFF_LENGTH = 5  # in trials
 _AS_IN_RETRAINING = (
     "cells",
+    "optimizer",
     "warmup",
     "nesterov",
     "weight_decay",
@@ -38,22 +42,33 @@ def _trial_setup(setup: Setup, steps: int) -> Setup:
     return setup.but(**short.values())
 
 
+def trial_trainers(
+    setup: Setup, architectures: Sequence[Architecture], steps: int
+) -> Callable[[Architecture], Trainer]:
+    """Gives the trainer of each of these architectures."""
+    setup = _trial_setup(setup, steps)
+    # Halving buys four times the images, which tell finalists apart far better than pixels do.
+    halve = (
+        worth_halving(setup.task)
+        and not isinstance(setup.space, PretrainedSpace)
+        and setup.takes_halved_images(architectures, setup.network_size)
+    )
+    return partial(standalone_trainer, setup, inputs=setup.halved_inputs if halve else setup.inputs)
+
+
 def run_trials(
-    run: Run, finalists: Mapping[int, Architecture], playoff: bool = False
+    run: Run, finalists: Mapping[int, Architecture], supernet: Network, playoff: bool = False
 ) -> dict[int, float]:
     """Each finalist's mean loss in its trial's second half; infinite if it overflowed."""
     title, architectures = "Playoff" if playoff else "Trials", list(finalists.values())
     steps = run.setup.settings.selection.trial_steps * (PLAYOFF_LENGTH if playoff else 1)
-    setup = _trial_setup(run.setup, steps)
-    # Halving buys four times the images, which tell finalists apart far better than pixels do.
-    halve = worth_halving(setup.task) and setup.takes_halved_images(
-        architectures, setup.network_size
-    )
-    inputs = setup.halved_inputs if halve else setup.inputs
+    trainer_of = trial_trainers(run.setup, architectures, steps)
     done: list[float] = run.state.setdefault(title.lower(), [])
     with run.progress(title, len(finalists) * steps, len(done) * steps) as reached:
         for architecture in architectures[len(done) :]:
-            trainer = standalone_trainer(setup, architecture, inputs)
+            trainer = trainer_of(architecture)
+            if isinstance(run.setup.space, PretrainedSpace):
+                inherit(trainer.model, supernet)
             done.append(_mean_loss(run, trainer, reached, before=len(done) * steps))
     if not any(map(math.isfinite, done)):
         raise DivergedError(

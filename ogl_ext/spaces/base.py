@@ -14,6 +14,7 @@ from ogl_ext.spaces.network import Network
 # An immutable value that only its own space looks into.
 Architecture = Hashable
 A = TypeVar("A", bound=Hashable)
+DRAWS = 20
 
 
 class _Counts:
@@ -71,6 +72,7 @@ class Space(ABC, Generic[A]):
     decisions: tuple[Decision, ...]
     search_size: Size  # the published supernet's
     network_size: Size  # the published stand-alone network's
+    has_size = True  # whether `Size` means anything
 
     @abstractmethod
     def supernet(self, task: Task, size: Size) -> Network:
@@ -127,6 +129,15 @@ class Space(ABC, Generic[A]):
     def sample(self, generator: torch.Generator) -> A:
         """A uniformly drawn architecture."""
         return self.decode([pick(len(options), generator) for _, options in self.decisions])
+
+    def draw_within(
+        self, allows: Callable[[A], bool], load: Callable[[A], float], generator: torch.Generator
+    ) -> A | None:
+        """A random allowed architecture, if a few draws find one.
+
+        `load` is the largest share that an architecture takes of a limit, and can guide the draw.
+        """
+        return next(filter(allows, (self.sample(generator) for _ in range(DRAWS))), None)
 
     def mutate(self, architecture: A, generator: torch.Generator) -> A:
         """A random neighbour, which differs in one decision."""

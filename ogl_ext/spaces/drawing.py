@@ -11,12 +11,15 @@ from ogl_ext.spaces.graph import Genotype, Graph
 from ogl_ext.spaces.mobilenet import MobileNetSpace, block_name
 from ogl_ext.spaces.mobilenet_network import Stages
 from ogl_ext.spaces.operations import NONE, SKIP
+from ogl_ext.spaces.pretrained import PretrainedSpace
+from ogl_ext.spaces.pretrained.network import Slice
 
 MARGIN, TITLE, GAP, BOX, ROW, LANE, LETTER = 14, 26, 38, 22, 32, 14, 7.3
 INK, LINE, FAINT = "#1c2430", "#66707f", "#8b94a1"
 INPUT, NODE, OUTPUT = "#c9e8cf", "#ffffff", "#f6e3a1"
 CONVOLUTION, POOL, PLAIN = "#cfe2fb", "#fbdcc8", "#eceef1"
 STAGES_TITLE = "Blocks (k: kernel, e: expansion)"
+SLICE_TITLE = "Hidden channels kept"
 
 
 class _Box(NamedTuple):
@@ -54,6 +57,8 @@ def draw_svg(space: Space, architecture: Architecture) -> str:
         panels = [_cell_panel(*pair) for pair in _titled_cells(space, architecture)]
     elif isinstance(space, MobileNetSpace):
         panels = [_stages_panel(cast(Stages, architecture))]
+    elif isinstance(space, PretrainedSpace):
+        panels = [_slice_panel(space.shares(cast(Slice, architecture)))]
     else:
         panels = [_choices_panel(space, architecture)]
     parts, top = [], float(MARGIN)
@@ -79,6 +84,13 @@ def draw_text(space: Space, architecture: Architecture) -> str:
     if isinstance(space, MobileNetSpace):
         rows = (" --> ".join(map(block_name, blocks)) for blocks in cast(Stages, architecture))
         return "\n".join([STAGES_TITLE, *(f"  stage {n}  {row}" for n, row in enumerate(rows, 1))])
+    if isinstance(space, PretrainedSpace):
+        parts = space.shares(cast(Slice, architecture))
+        lines = (
+            f"  {name:<9} {'#' * round(20 * n / max(of, 1)):.<20} {n} of {of}"
+            for name, n, of in parts
+        )
+        return "\n".join([f"{SLICE_TITLE} of {space.model}", *lines])
     width = max(len(label) for label, _ in space.decisions)
     pairs = zip(space.decisions, space.encode(architecture), strict=True)
     return "\n".join(f"{label:<{width}}  {options[index]}" for (label, options), index in pairs)
@@ -183,6 +195,21 @@ def _stages_panel(stages: Stages) -> _Panel:
         parts.append(f'<path d="M{pitch / 2} {y}h{pitch * len(blocks)}" stroke="{LINE}"/>')
         parts += [box.svg(pitch * (index + 0.5), y) for index, box in enumerate(boxes)]
     return _Panel(STAGES_TITLE, "".join(parts), pitch * 5, ROW * len(stages))
+
+
+def _slice_panel(parts: list[tuple[str, int, int]]) -> _Panel:
+    """One bar per block, filled by the share of its hidden channels that is kept."""
+    rows, left, length = [], 80, 240
+    for row, (name, kept, whole) in enumerate(parts):
+        y, label = BOX * row, f"{kept} of {whole}" if kept else "left out"
+        rows.append(
+            f'<text y="{y + 12}" fill="{INK}">{name}</text>'
+            f'<rect x="{left}" y="{y}" width="{length}" height="16" fill="{PLAIN}"/>'
+            f'<rect x="{left}" y="{y}" width="{length * kept / max(whole, 1):.1f}" height="16"'
+            f' fill="{CONVOLUTION}" stroke="{LINE}"/><text x="{left + length + 10}" y="{y + 12}"'
+            f' fill="{INK if kept else FAINT}">{label}</text>'
+        )
+    return _Panel(SLICE_TITLE, "".join(rows), left + length + 110, BOX * len(parts))
 
 
 def _choices_panel(space: Space, architecture: Architecture) -> _Panel:

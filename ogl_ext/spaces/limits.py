@@ -9,13 +9,22 @@ import torch
 from ogl_ext.errors import InputError
 from ogl_ext.spaces.base import Architecture, Cost, Size, Space, Task
 
-# Uniform draws to try for each candidate, and mutations between candidates once those all miss.
-DRAWS = 20
+# Mutations between candidates, once the draws miss.
 WALK = 40
+_COST_LIMITS = ("max_params", "max_madds", "max_latency")
 
 
 class NothingFitsError(InputError):
     """No architecture that was tried meets the limits."""
+
+
+def simplest(space: Space, task: Task, size: Size) -> Architecture:
+    """The fewest multiply-adds, and then the most skip connections, since a pool takes time too."""
+
+    def key(architecture: Architecture) -> tuple[int, int]:
+        return space.cost(architecture, task, size).madds, -space.skips(architecture)
+
+    return space.smallest(key)
 
 
 @dataclass(frozen=True)
@@ -29,6 +38,8 @@ class Limits:
     max_madds: int | None = None
     max_skips: int | None = None
     accept: Callable[[Architecture], bool] | None = None  # any further test; it is asked last
+    max_latency: float | None = None
+    latency: Callable[[Architecture], float] | None = None  # an estimate, in milliseconds
 
     def allows(self, architecture: Architecture) -> bool:
         """Whether the architecture meets every limit."""
@@ -40,10 +51,18 @@ class Limits:
         """Refuse a limit that no architecture can meet, and give the minimum."""
         for field, limit in (("params", self.max_params), ("madds", self.max_madds)):
             if limit is not None and limit < (least := self._minimum(field)):
+                sizes = f", with {self.size.cells} cells and {self.size.channels} channels,"
                 raise InputError(
                     f"--max-{field} {limit} cannot be met: the minimum in the {self.space.name}"
-                    f" space, with {self.size.cells} cells and {self.size.channels} channels, is"
-                    f" {least}. {self.remedy(field)}"
+                    f" space{sizes * self.space.has_size} is {least}. {self.remedy(field)}"
+                )
+        if self.latency and self.max_latency is not None:
+            fastest = self.latency(simplest(self.space, self.task, self.size))
+            if self.max_latency < fastest:
+                raise InputError(
+                    f"--max-latency {self.max_latency:g} cannot be met: the minimum in the "
+                    f"{self.space.name} space on this machine is {fastest:.3g} ms. "
+                    f"{self.remedy('madds')} A smaller --image-size is faster too."
                 )
         if self.max_skips is not None and self.max_skips < 0:
             raise InputError(f"--max-skips {self.max_skips} cannot be met: the minimum is 0.")
@@ -51,15 +70,14 @@ class Limits:
     def sample(self, count: int, generator: torch.Generator) -> list[Architecture]:
         """Up to `count` distinct architectures within the limits; fewer if few exist.
 
-        Draws are uniform. Where the limits are so tight that they miss, a random walk that stays
-        within the limits takes over.
+        The space makes the draws. Where the limits are so tight that they miss, a random walk
+        that stays within the limits takes over.
         """
         self.check()
         found: dict[Architecture, None] = {}
         current, repeats = None, 0
         while len(found) < count and repeats < 100:
-            draws = (self.space.sample(generator) for _ in range(DRAWS))
-            drawn = next(filter(self.allows, draws), None)
+            drawn = self.draw(generator)
             current = self._walk(current, generator) if drawn is None else drawn
             repeats = repeats + 1 if current is None or current in found else 0
             if current is not None:
@@ -69,6 +87,27 @@ class Limits:
                 "No architecture was found that meets all the limits. Raise one."
             )
         return list(found)
+
+    def draw(self, generator: torch.Generator) -> Architecture | None:
+        """One architecture within the limits, if a few draws find one."""
+        return self.space.draw_within(self.allows, self.share_used, generator)
+
+    def share_used(self, architecture: Architecture) -> float:
+        """The largest share that it takes of a limit on a cost, or 0 if there is none."""
+        pairs = zip(self._cost(architecture), (self.max_params, self.max_madds), strict=True)
+        shares = [used / max(limit, 0.5) for used, limit in pairs if limit is not None]
+        if self.latency and self.max_latency is not None:
+            shares.append(self.latency(architecture) / max(self.max_latency, 1e-9))
+        return max(shares, default=0.0)
+
+    def scaled(self, factor: float) -> "Limits":
+        """With this share of each limit, or of the largest architecture's cost if that is less."""
+        names = [name for name in _COST_LIMITS if getattr(self, name) is not None]
+        largest = self.space.smallest(lambda each: -self._cost(each).madds)
+        if not names:
+            return replace(self, max_madds=round(factor * self._cost(largest).madds))
+        factor *= min(self.share_used(largest), 1)
+        return replace(self, **{name: factor * getattr(self, name) for name in names})
 
     def _walk(self, start: Architecture | None, generator: torch.Generator) -> Architecture | None:
         current = start
@@ -103,6 +142,4 @@ class Limits:
     def _load(self, architecture: Architecture) -> tuple[int, float]:
         """The skip connections over their limit, and the largest share taken of a cost limit."""
         excess = 0 if self.max_skips is None else self.space.skips(architecture) - self.max_skips
-        pairs = zip(self._cost(architecture), (self.max_params, self.max_madds), strict=True)
-        shares = (used / max(limit, 0.5) for used, limit in pairs if limit is not None)
-        return max(excess, 0), max(shares, default=0.0)
+        return max(excess, 0), self.share_used(architecture)

@@ -16,8 +16,9 @@ from ogl_ext.spaces.genotypes import KINDS
 from ogl_ext.spaces.mobilenet import LISTS
 from ogl_ext.spaces.nni import FIRST_KEYS, from_nni
 from ogl_ext.spaces.plain_data import read_literal, sketch
+from ogl_ext.spaces.pretrained import PREFIX
 from ogl_ext.spaces.published import PUBLISHED
-from ogl_ext.spaces.table import SPACES, get_space
+from ogl_ext.spaces.table import get_space, is_built_in
 
 FORMAT_VERSION = 1
 MAX_LENGTH = 100_000
@@ -75,22 +76,28 @@ def parse_architecture(text: str, space: Space | None = None) -> tuple[Space, Ar
             named, value = value.get("space"), value["architecture"]
             if value is None:
                 raise InputError("It holds no architecture. Give the run's folder.")
-    if space is None or space.name in SPACES:
+    if space is None or is_built_in(space.name):
         value = from_nni(value)
     space = space or _infer_space(value, named)
     try:
         return space, space.from_json(value)
     except InputError:
         found = named if isinstance(named, str) else _space_by_form(value)
-        if found is None or found == space.name or not {found, space.name} & SPACES.keys():
+        if found in (None, space.name) or not any(map(is_built_in, (found, space.name))):
             raise
         raise InputError(
-            f"This architecture is of the {found[:200]} space, and one of the {space.name} space"
-            " is needed here."
+            f"This architecture is of the {str(found)[:200]} space, and one of the {space.name}"
+            " space is needed here."
         ) from None
 
 
 def _space_by_form(value: Any) -> str | None:
+    if (
+        isinstance(value, dict)
+        and "widths" in value
+        and is_built_in(f"{PREFIX}{value.get('model')}")
+    ):
+        return f"{PREFIX}{value.get('model')}"
     if isinstance(value, dict) and any(name in value for name in LISTS):
         return "mobilenet"
     if isinstance(value, dict) and any(kind in value for kind in KINDS):
@@ -108,7 +115,7 @@ def _infer_space(value: Any, named: Any) -> Space:
                 " your own, name that with --space module:factory."
             )
         raise InputError(f"This is {sketch(value)}, and not an architecture. {FORMS}")
-    if not isinstance(named, str) or named not in SPACES:
+    if not is_built_in(named):
         # Importing a module runs its code, so only the user may ask for that, never a file.
         raise InputError(
             f"The architecture belongs to the space {str(named)[:200]!r}, which is not built in."

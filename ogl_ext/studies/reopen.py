@@ -7,6 +7,7 @@ from typing import Any
 
 from ogl_ext.config.command import Command, Invocation
 from ogl_ext.config.settings import FLAGS
+from ogl_ext.engine.confinement import confined
 from ogl_ext.engine.record import data_differences, read_config, stored_settings
 from ogl_ext.engine.setup import Setup
 from ogl_ext.engine.start import prepare
@@ -62,4 +63,5 @@ def reopen_search(run: str | os.PathLike[str], **settings: Any) -> ReopenedSearc
     for difference in data_differences(config, setup.data):
         remedy = "Give the images" if "data" in asked.given else "With --data, give the images"
         raise InputError(f"{run} cannot be reopened: {difference}. {remedy} that it searched on.")
+    setup = confined(setup, config)
     return ReopenedSearch(setup, load_supernet(setup, run))

@@ -60,6 +60,10 @@ class Scorer:
             self._scores[architecture] = tally.score()
         return self._scores[architecture]
 
+    def forget(self) -> None:
+        """Drop the scores that are kept."""
+        self._scores.clear()
+
     def _calibrate(self, batches: Sequence[T]) -> Iterator[T]:
         """Yield each batch to be run; then the statistics are the mean of those batches' own."""
         blocks = [block for block in self._buffers.blocks if block.is_floating_point()]

@@ -32,7 +32,7 @@ from ogl_ext.phases.supernet import sampler_and_method
 from ogl_ext.runs import unused_path
 from ogl_ext.samplers import SAMPLERS
 from ogl_ext.spaces import get_space, read_architecture
-from ogl_ext.spaces.mobilenet import SMALLEST
+from ogl_ext.spaces.pretrained import PREFIX
 
 
 def run_adapt(
@@ -56,11 +56,14 @@ def run_adapt(
     invocation = COMMAND.invocation(
         data=data, test_data=test_data, out=out, resume=resume, **settings
     )
-    asked, space = with_full_paths(invocation.given), get_space(SPACE)
+    asked = with_full_paths(invocation.given)
     plan = _scenario(scenario, {n: asked.pop(n) for n in Scenario.flags() if n in asked})
     history = History(invocation.out or unused_path(Path("runs", "adapt")), can_start=start is None)
-    if asked.get("space", SPACE) != SPACE:
-        raise InputError(f"--space {asked['space']}: adapt works in {SPACE} only. Leave it out.")
+    if asked.get("space", SPACE) != SPACE and not asked["space"].startswith(PREFIX):
+        raise InputError(
+            f"--space {asked['space']}: adapt works in {SPACE} only, or with --pretrained. "
+            "Leave it out."
+        )
     if resume and not history.folder(1).exists():
         raise InputError("--resume: there is no call to resume in --out. Check the path.")
     if plan is None and (history.path / SCENARIO_FILE).exists():
@@ -73,10 +76,16 @@ def run_adapt(
     given = resolve(asked, file=COMMAND.checked(earlier))
     invocation = replace(invocation, given=given, inherited=history.reading())
     sampler_and_method(SupernetSettings.of({"method": "none"} | given))  # refuses bad options
+    space = get_space(given.get("space", SPACE))
+    if history.current and (built := earlier.get("space", SPACE)) != space.name:
+        raise InputError(
+            f"The supernet in {history.path} is of the {built} space, and it persists. "
+            f"For {space.name}, choose another --out."
+        )
     if start is not None:
         first: Any = read_architecture(os.fspath(start), space)[1]
     else:
-        first = (resume and not history.models and history.start()) or SMALLEST
+        first = history.start(space) if resume and not history.models else None
 
     with isolated(invocation):
         model = None if plan or history.current is None else load_model(history.current)
@@ -162,15 +171,17 @@ _UNUSED = (
     *("align", "half_split", "half_resolution", "plain_pools", "valid_genotypes", "max_skips"),
     *("selection", "generations", "oversample", "trial_steps", "trial_batch_size", "playoff"),
     *("allow_degenerate", "cost", "max_cost", "retrain", "retrain_on_valid"),
-    *("drop_path", "auxiliary"),
+    *("drop_path", "auxiliary", "max_latency", "minutes", "frontier"),
 )
 _FOLDER = FolderFlags.flags()
 _OWN = (
     _FOLDER["out"].but(help="the same folder in every call (default: a new one in runs/)"),
     _FOLDER["resume"].but(help="continue an interrupted call with its own flags"),
     Flag(False, "adapt even if accuracy has not dropped", name="force", hint=bool, switch=True),
-    Flag(None, "the first architecture (default: the smallest)", name="start", metavar="ARCH"),
-    FLAGS["space"].but(help="the only one that adapt works in", default=SPACE),
+    Flag(None, "the first architecture (default: a small one)", name="start", metavar="ARCH"),
+    FLAGS["space"].but(
+        help="the only one that adapt works in, besides --pretrained", default=SPACE
+    ),
     FLAGS["method"].but(help="the method against forgetting (default: none)", choices=METHODS),
     FLAGS["sampler"].but(choices=SAMPLERS),
 )
@@ -181,7 +192,7 @@ COMMAND = Command(
     | Scenario.flags()
     | {name: flag for name, flag in FLAGS.items() if name not in _UNUSED}
     | {flag.name: flag for flag in _OWN},
-    common=("data", "out", "threshold", "force", "start", "max_params", "max_madds", "resume"),
+    common=("data", "out", "pretrained", "threshold", "force", "start", "max_params", "resume"),
     epilog="Flags that built the current model hold until they are given again.",
     preset=adapt_preset,
 )

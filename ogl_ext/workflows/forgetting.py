@@ -15,6 +15,7 @@ from ogl_ext.engine.run import RESULT, Run
 from ogl_ext.engine.start import start
 from ogl_ext.errors import InputError
 from ogl_ext.runs.files import read_record
+from ogl_ext.spaces.pretrained import PREFIX
 from ogl_ext.studies.forgetting_plots import plot_study
 from ogl_ext.studies.measures import print_measures, summarise
 from ogl_ext.studies.stages import CONTROL, PLAIN, Contender, Design, Scope, StagedTraining
@@ -27,6 +28,8 @@ _QUICK_CELLS = {"darts": 3, "nb201": 1}
 def run_forgetting(**flags: Any) -> None:
     invocation = COMMAND.invocation(**flags)
     given = invocation.given
+    if given.get("space", "").startswith(PREFIX):
+        raise InputError("--space: the study trains from scratch. Give a space that is not timm's.")
     # A misspelt name is refused before the data is read.
     for name in Scope.of(given).names():
         Contender.named(name)

@@ -17,6 +17,7 @@ from ogl_ext.engine.memory import naming_flags_when_out_of_memory
 from ogl_ext.engine.run import RESULT, Phase, Run
 from ogl_ext.errors import InputError
 from ogl_ext.runs import read_json
+from ogl_ext.spaces.pretrained import PretrainedSpace
 from ogl_ext.studies.ranking_report import BASELINE, write_ranking
 from ogl_ext.studies.reopen import ReopenedSearch, reopen_search
 from ogl_ext.studies.truth import Truth, read_truth, sample_listed, sample_space
@@ -26,7 +27,7 @@ from ogl_ext.workflows.retrain import run_retrain
 _LISTED, _RETRAINED = 200, 12
 _CACHE = "retrained"
 # These say where and how a retraining runs, and not what it is.
-_NEVER_NAMED = (*SOURCES, "device", "backend", "quiet", "checkpoint_seconds")
+_NEVER_NAMED = ("weights", *SOURCES, "device", "backend", "quiet", "checkpoint_seconds")
 # Release 0.1's settings. A newer one is named only if it is changed, so that old names stay.
 _ALWAYS_NAMED = (
     *("preset", "seed", "bf16", "channels_last", "space", "image_size", "flip", "resized_crops"),
@@ -80,7 +81,7 @@ COMMAND = Command(
     run_ranking,
     RankingSettings.flags()
     | {name: FLAGS[name].but(help=text) for name, text in _REWORDED.items()}
-    | {name: FLAGS[name] for name in ("test_data", "device", "backend", "quiet")}
+    | {name: FLAGS[name] for name in ("test_data", "weights", "device", "backend", "quiet")}
     | RetrainingSettings.flags(),
     common=("truth", "architectures", "data"),
     epilog="Retraining settings that are not given are the run's own.",
@@ -100,6 +101,12 @@ def _check(folder: Path, sample: RankingSettings, retraining: Values) -> None:
 def _look_up(sample: RankingSettings, run: Run) -> None:
     file, space = Path(str(sample.truth)), run.setup.space
     table = read_truth(file, sample.truth_column, space)
+    if isinstance(space, PretrainedSpace):
+        held = {each: v for each, v in table.items() if space.decode(space.encode(each)) == each}
+        if dropped := len(table) - len(held):
+            run.display.warn(f"{file}: {dropped:,} slices are not on the run's menu, so left out.")
+        if not (table := held):
+            raise InputError(f"{file}: none of its slices is in this run's supernet.")
     drawn = sample_listed(table, space, sample.architectures or _LISTED, sample.seed)
     whole = 100 if max(table.values()) > 1 else 1
     run.state["truth"] = Truth({each: table[each] for each in drawn}, str(file), whole, len(table))

@@ -1,4 +1,4 @@
-"""`retrain`: one given architecture, trained from scratch and tested."""
+"""`retrain`: one given architecture, trained and tested."""
 
 import json
 import os
@@ -20,8 +20,10 @@ from ogl_ext.engine.run import Result
 from ogl_ext.engine.setup import Setup
 from ogl_ext.engine.start import read_data, start, with_full_paths
 from ogl_ext.errors import InputError
+from ogl_ext.phases.pretrained import check_weights
 from ogl_ext.phases.standalone import standalone_phases
 from ogl_ext.spaces import get_space, read_architecture
+from ogl_ext.spaces.pretrained import PretrainedSpace
 from ogl_ext.training import resolve_device
 from ogl_ext.workflows.summary import print_plan, print_result
 
@@ -47,12 +49,16 @@ def run_retrain(
     space, parsed = read_architecture(text, get_space(given["space"]) if "space" in given else None)
     earlier = _run_to_repeat(text, invocation)
     inherited = _inherited(earlier["settings"], given) if earlier else {}
+    if is_run(text) and not inherited and not invocation.resume:
+        inherited = {"weights": read_config(Path(text))["settings"]["weights"]}
     fixed = {"space": space.name, "method": "none"}
     with start(replace(invocation, given=fixed | given, inherited=inherited), space) as run:
         for departure in _departures(earlier, run.setup, given) if earlier else ():
             run.display.warn(departure)
         space.check(run.setup.task, run.setup.network_size, parsed)
         check_memory(run.setup, None, parsed)
+        if not run.stored:
+            check_weights(run.setup)
         run.config["architecture"] = space.to_json(parsed)
         phases = standalone_phases(space.to_json(parsed), method=None)
         result = run.complete(phases, announce=print_plan)
@@ -106,7 +112,8 @@ def _inherited(stored: Values, given: Values) -> Values:
     """All of a run's settings that a retraining reads; with a preset, those for its data."""
     if "preset" in given:
         # The paper's ImageNet recipe switches resized crops on.
-        return {n: stored[n] for n in DataSettings.flags() if stored[n] or n != "resized_crops"}
+        names = (*DataSettings.flags(), "weights")
+        return {n: stored[n] for n in names if stored[n] or n != "resized_crops"}
     inherited = {name: stored[name] for name in RETRAIN_FLAGS if name != "quiet"}
     # The run may come from another machine, so only what every machine has is asked for.
     for name, everywhere in (("device", "cpu"), ("backend", "torch")):
@@ -121,6 +128,8 @@ def _departures(earlier: Values, setup: Setup, given: Values) -> Iterator[str]:
     """What keeps this retraining from repeating the run's, other than what was asked for."""
     if "preset" in given:
         return
+    if isinstance(setup.space, PretrainedSpace) and earlier["command"] != "retrain":
+        yield "The run went on from its supernet's weights, and this one starts from fresh slices."
     if earlier["settings"]["bf16"] and not setup.settings.run.bf16 and "bf16" not in given:
         yield "The run trained in bfloat16 on a GPU, and this one trains in float32."
     read_alike = given.keys().isdisjoint(DataSettings.flags().keys() - {"data"})

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import torch
 
 from ogl_ext.config.flags import dashed
+from ogl_ext.config.presets import has_photo_size
 from ogl_ext.engine.data_summary import accuracy_rows, data_rows, warn_of_skipped_files
 from ogl_ext.engine.display import format_bytes, format_duration
 from ogl_ext.engine.run import Result, Run
@@ -17,7 +18,10 @@ from ogl_ext.selection.evolution import drawn_count
 from ogl_ext.selection.trials import PLAYOFF_LENGTH
 from ogl_ext.spaces import Size
 from ogl_ext.spaces.cost import halved
+from ogl_ext.spaces.pretrained import PretrainedSpace
 from ogl_ext.training import Feed, Recipe, Trainer
+
+_FEW_PHOTOS = 20_000
 
 
 def print_plan(run: Run, search: Mapping[str, str] | None = None) -> None:
@@ -34,9 +38,16 @@ def print_plan(run: Run, search: Mapping[str, str] | None = None) -> None:
         rows["Stem"] = f"the network's first layers downsample the images to {height}×{width}"
     rows |= search or {}
     if setup.settings.selection.retrain:
-        rows["Retraining"] = _schedule(setup.network_size, *standalone_schedule(setup))
+        rows["Retraining"] = _schedule(setup, setup.network_size, *standalone_schedule(setup))
         if setup.settings.retraining.muon:
             rows["Retraining"] += ", with Muon"
+    if (minutes := setup.settings.selection.minutes) and run.config.get("retrain_until"):
+        rows["Time"] = f"{_count(minutes, 'minute')}; retraining takes what the search leaves"
+    if search and (models := setup.settings.selection.frontier) > 1:
+        rows["Frontier"] = f"{models} models, each selected and trained in this way"
+    is_small = has_photo_size(setup.task) and len(data.train) < _FEW_PHOTOS
+    if search and is_small and not isinstance(setup.space, PretrainedSpace):
+        rows["Tip"] = "With so few photos, --pretrained usually gives a more accurate model."
     run.display.table("Plan", rows | {"Folder": str(run.path)})
     warn_of_skipped_files(run.display, data)
 
@@ -50,7 +61,7 @@ def search_plan(setup: Setup, trainer: Trainer) -> dict[str, str]:
         method += f"; basis memory {memory}, fixed"
     elif asked.method != "none":
         method += f"; its memory is {memory}, fixed"
-    supernet = _schedule(setup.supernet_size, trainer.feed, trainer.recipe)
+    supernet = _schedule(setup, setup.supernet_size, trainer.feed, trainer.recipe)
     if asked.half_resolution:
         supernet += f", on images halved to {setup.task.height // 2}×{setup.task.width // 2}"
     return {"Supernet": supernet, "Method": method, "Selection": _selection(setup, trainer)}
@@ -79,10 +90,10 @@ def _selection(setup: Setup, trainer: Trainer) -> str:
     return text
 
 
-def _schedule(size: Size, feed: Feed, recipe: Recipe) -> str:
+def _schedule(setup: Setup, size: Size, feed: Feed, recipe: Recipe) -> str:
     epochs = recipe.steps / recipe.steps_per_epoch
-    return (
-        f"{_count(size.cells, 'cell')}, {_count(size.channels, 'channel')}; "
+    sizes = f"{_count(size.cells, 'cell')}, {_count(size.channels, 'channel')}; "
+    return sizes * setup.space.has_size + (
         f"{_count(recipe.steps, 'step')} of {feed.batch_size} images "
         f"({_count(round(epochs, 1), 'epoch')}) at a rate of {recipe.lr:g}"
     )
@@ -92,12 +103,27 @@ def _count(number: float, noun: str) -> str:
     return f"{number:,.10g} {noun}{'' if number == 1 else 's'}"
 
 
+def _frontier_line(run: Run, entry: Result) -> str:
+    latency = f"{entry['latency_ms']:.3g} ms, " if entry["latency_ms"] else ""
+    valid = (
+        ""
+        if run.setup.settings.retraining.on_valid
+        else f"validation {entry['valid_accuracy']:.1%}, "
+    )
+    return (
+        f"{entry['params']:,} parameters, {latency}{valid}test {entry['test_accuracy']:.1%}: "
+        f"{run.path / entry['path']}"
+    )
+
+
 def print_result(run: Run, result: Result) -> None:
     setup = run.setup
     rows = {
         "Architecture": setup.space.to_text(setup.space.from_json(result["architecture"])),
         "Size": f"{result['params']:,} parameters, {result['madds']:,} multiply-adds",
     }
+    if result.get("latency_ms") is not None:
+        rows["Latency"] = f"{result['latency_ms']:.3g} ms in ONNX Runtime, on one thread"
     if result["supernet_accuracy"] is not None:
         rows["In the supernet"] = f"{result['supernet_accuracy']:.2%} on validation images"
     if result["test_accuracy"] is None:
@@ -106,5 +132,7 @@ def print_result(run: Run, result: Result) -> None:
         if not setup.settings.retraining.on_valid:
             rows["Validation"] = f"{result['valid_accuracy']:.2%}"
         rows |= accuracy_rows(setup.data, result)
+    if "frontier" in result:
+        rows["Frontier"] = "\n".join(_frontier_line(run, entry) for entry in result["frontier"])
     rows |= {"Time": format_duration(result["seconds"]), "Folder": str(run.path)}
     run.display.table("Result", rows)

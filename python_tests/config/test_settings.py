@@ -205,3 +205,11 @@ def test_the_supernet_and_the_retraining_each_have_their_own_training():
     assert Settings.of(settings.values()) == settings
     with pytest.raises(InputError, match="Did you mean 'retrain_lr'"):
         settings.but(retrain_rl=1)
+
+
+def test_another_optimizer_brings_its_own_rate():
+    preset = {"lr": 0.1, "retrain_lr": 0.1, "muon": 0.2}
+    values = resolve({"retrain_optimizer": "adamw"}, preset=preset)
+    assert (values["lr"], values["retrain_lr"], values["muon"]) == (0.1, 2e-3, 0)
+    assert resolve({"optimizer": "adamw", "lr": 0.5}, preset=preset)["lr"] == 0.5
+    assert resolve({"optimizer": "sgd"}, preset=preset)["lr"] == 0.1

@@ -24,7 +24,8 @@ def assert_same_run(first, second):
     for name in FILES:
         assert (first / name).read_bytes() == (second / name).read_bytes(), name
     results = [json.loads((run / "result.json").read_text()) for run in (first, second)]
-    assert results[0] | {"seconds": 0} == results[1] | {"seconds": 0}
+    times = {"seconds": 0, "latency_ms": 0}
+    assert results[0] | times == results[1] | times
 
 
 def test_signals_save_in_every_phase(finished_search, tiny_search, tmp_path, signal_at):

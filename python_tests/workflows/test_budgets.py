@@ -1,0 +1,183 @@
+"""`--max-latency`, `--minutes` and `--frontier`. Time is simulated, so no test depends on speed."""
+
+import itertools
+import math
+from types import SimpleNamespace
+
+import onnx
+import pytest
+
+from ogl_ext import load_model, run_search
+from ogl_ext.deploy import latency_estimate
+from ogl_ext.deploy.export import export_onnx
+from ogl_ext.engine.signals import Interrupted
+from ogl_ext.errors import InputError
+from ogl_ext.runs import read_json
+from ogl_ext.spaces.cost import count_params
+from ogl_ext.training import Scorer, Trainer
+
+# The option with the fewest multiply-adds has the most parameters.
+HEAVY_OR_BUSY = """
+from torch import nn
+from ogl_ext.spaces import Choice
+
+def factory(task, size):
+    classes = task.classes
+    pool = nn.AdaptiveAvgPool2d(1), nn.Flatten()
+    heavy = nn.Sequential(*pool, nn.Linear(1, 300), nn.Linear(300, classes))
+    busy = nn.Sequential(nn.Conv2d(1, 16, 3), *pool, nn.Linear(16, classes))
+    return Choice("head", {"heavy": heavy, "busy": busy})
+"""
+
+
+def convolution_weights(model):
+    """Stands in for a latency. Like the real one, it is not a sum of multiply-adds."""
+    graph = onnx.load_from_string(model).graph
+    sizes = {one.name: math.prod(one.dims) for one in graph.initializer}
+    return sum(1 + sizes[n.input[1]] ** 0.5 for n in graph.node if n.op_type == "Conv") / 100
+
+
+@pytest.fixture
+def timed_models(monkeypatch):
+    timed = []
+
+    def one(model):
+        timed.append(convolution_weights(model))
+        return timed[-1]
+
+    monkeypatch.setattr(latency_estimate, "latency_ms", one)
+    monkeypatch.setattr(latency_estimate, "latencies_ms", lambda models, _: list(map(one, models)))
+    monkeypatch.setattr(latency_estimate, "_PROBES", 5)
+    return timed
+
+
+@pytest.mark.parametrize(("space", "limit"), [("pretrained", 3.0), ("nb201", 1.6)])
+def test_the_exported_model_meets_the_latency_limit(
+    tiny_search, tiny_pretrained, tmp_path, timed_models, signal_at, space, limit
+):
+    flags = tiny_pretrained if space == "pretrained" else tiny_search | {"space": space}
+    signal_at(Trainer, "_step", 2)
+    with pytest.raises(Interrupted):
+        run_search(out=tmp_path, max_latency=limit, **flags)
+    assert max(timed_models) > limit
+    timed_models.clear()
+    run_search(out=tmp_path, resume=True, quiet=True)
+    assert 0 < len(timed_models) <= 6  # only finalists: the estimate was stored
+    export_onnx(tmp_path, tmp_path / "model.onnx")
+    assert limit / 2 < convolution_weights((tmp_path / "model.onnx").read_bytes()) <= limit
+
+
+def test_a_wrong_estimate_lets_nothing_slow_through(
+    tiny_search, tmp_path, timed_models, monkeypatch
+):
+    monkeypatch.setattr(latency_estimate.LatencyEstimate, "timed", lambda *_: 100.0)
+    result = run_search(out=tmp_path, space="nb201", max_latency=50, retrain=False, **tiny_search)
+    assert "conv" not in result["architecture"]
+
+
+def test_an_impossible_latency_is_refused_with_the_minimum(tiny_search, tmp_path, timed_models):
+    with pytest.raises(InputError, match="cannot be met") as refusal:
+        run_search(out=tmp_path / "run", space="nb201", max_latency=0.001, **tiny_search)
+    assert f"is {timed_models[0]:.3g} ms" in str(refusal.value)
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """A step takes a second, and a score half of one."""
+    clock = SimpleNamespace(now=0.0)
+    clock.monotonic = lambda: clock.now
+    for module in ("engine.run", "workflows.budget", "workflows.search"):
+        monkeypatch.setattr(f"ogl_ext.{module}.time", clock)
+
+    def takes(owner, name, seconds):
+        original = getattr(owner, name)
+
+        def slowed(*arguments):
+            clock.now += seconds
+            return original(*arguments)
+
+        monkeypatch.setattr(owner, name, slowed)
+
+    takes(Trainer, "_step", 1.0)
+    takes(Scorer, "score", 0.5)
+    return clock
+
+
+def unscheduled(flags):
+    planned = ("steps", "retrain_steps", "candidates", "finalists")
+    return {name: v for name, v in flags.items() if name not in planned} | {"quiet": True}
+
+
+@pytest.mark.parametrize("more", [{}, {"retrain": False}, {"frontier": 2}])
+def test_the_command_fills_its_minutes(tiny_search, tmp_path, clock, more):
+    run_search(out=tmp_path, minutes=3, space="nb201", **unscheduled(tiny_search), **more)
+    assert 0.7 * 180 < clock.now <= 180
+
+
+def test_a_planned_run_resumes_and_repeats(tiny_pretrained, tmp_path, clock, signal_at):
+    signal_at(Trainer, "_step", 60)
+    first, second = tmp_path / "first", tmp_path / "second"
+    with pytest.raises(Interrupted):
+        run_search(out=first, minutes=2.5, **unscheduled(tiny_pretrained))
+    run_search(out=first, resume=True, quiet=True)
+    assert 0.7 * 150 < clock.now <= 150
+    run_search(out=second, settings=first / "config.json")
+    file = "model.safetensors"
+    assert (first / file).read_bytes() == (second / file).read_bytes()
+
+
+def test_too_few_minutes_are_refused_with_a_minimum_that_works(tiny_search, tmp_path, clock):
+    with pytest.raises(InputError, match="too short") as refusal:
+        run_search(out=tmp_path / "run", minutes=0.1, **unscheduled(tiny_search))
+    assert not (tmp_path / "run").exists()
+    least, clock.now = float(str(refusal.value).split("about ")[1].split(". ")[0]), 0.0
+    run_search(out=tmp_path / "run", minutes=least, **unscheduled(tiny_search))
+    assert 0.7 * 60 * least < clock.now <= 60 * least
+
+
+@pytest.mark.parametrize("space", ["pretrained", "darts"])
+def test_a_frontier_has_growing_models_that_work_alone(
+    tiny_search, tiny_pretrained, tmp_path, signal_at, with_latency, space
+):
+    flags = tiny_pretrained if space == "pretrained" else tiny_search | {"trial_steps": 0}
+    signal_at(Trainer, "_step", 15)  # in the second largest model
+    with pytest.raises(Interrupted, match=f"--out {tmp_path} --resume"):
+        run_search(out=tmp_path, frontier=3, max_params=50_000, **flags)
+    result = run_search(out=tmp_path, resume=True)
+    models = result["frontier"]
+    assert [model["path"] for model in models] == ["frontier/1", "frontier/2", "."]
+    assert all(a["madds"] < b["madds"] for a, b in itertools.pairwise(models))
+    for model in models:
+        loaded = load_model(tmp_path / model["path"])
+        assert sum(p.numel() for p in loaded.parameters()) == model["params"] <= 50_000
+        own = read_json(tmp_path / model["path"] / "result.json")
+        assert model["latency_ms"] == own["latency_ms"] > 0
+    assert "Latency, ms" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize("limit", [{"max_params": 900}, {"max_cost": 900}])
+def test_smaller_models_never_break_a_limit(tiny_search, tmp_path, limit, capsys):
+    (tmp_path / "heads.py").write_text(HEAVY_OR_BUSY)
+    cost = (lambda network, _: count_params(network)) if "max_cost" in limit else None
+    flags = tiny_search | limit | {"space": f"{tmp_path / 'heads.py'}:factory", "cost": cost}
+    result = run_search(out=tmp_path / "run", frontier=2, **flags)
+    assert [model["params"] <= 900 for model in result["frontier"]] == [True]
+    assert "there are only 1" in " ".join(capsys.readouterr().err.split())
+
+
+def test_a_loose_limit_leaves_a_pretrained_frontier_as_it_is(tiny_pretrained, tmp_path):
+    result = run_search(out=tmp_path, frontier=3, max_params=10**8, **tiny_pretrained)
+    madds = [model["madds"] for model in result["frontier"]]
+    assert madds[2] / 4 < madds[1] <= madds[2] / 2 + 1
+    assert madds[0] < madds[1]
+
+
+def test_minutes_replace_a_files_schedule(finished_search, tmp_path, clock):
+    with pytest.raises(InputError, match="too short"):
+        run_search(out=tmp_path, settings=finished_search / "config.json", minutes=0.01)
+
+
+def test_a_frontier_needs_retraining(tiny_search):
+    with pytest.raises(InputError, match="leave out --no-retrain"):
+        run_search(frontier=2, retrain=False, **tiny_search)
