@@ -52,7 +52,7 @@ def measure(arguments: argparse.Namespace, variant: str, seed: int) -> Figures:
 
 
 def main() -> None:
-    parser = searches.common_parser(__doc__, seeds=[21, 22, 23, 24, 25])
+    parser = searches.common_parser(__doc__, seeds=[31, 32, 33, 34, 35])
     searches.add_table_arguments(parser)
     parser.add_argument("--steps", type=int, help="of each supernet (default: the preset's)")
     arguments = parser.parse_args()
