@@ -101,7 +101,7 @@ def _check(folder: Path, sample: RankingSettings, retraining: Values) -> None:
 def _look_up(sample: RankingSettings, run: Run) -> None:
     file, space = Path(str(sample.truth)), run.setup.space
     table = read_truth(file, sample.truth_column, space)
-    if isinstance(space, PretrainedSpace):
+    if isinstance(run.setup.space, PretrainedSpace):
         held = {each: v for each, v in table.items() if space.decode(space.encode(each)) == each}
         if dropped := len(table) - len(held):
             run.display.warn(f"{file}: {dropped:,} slices are not on the run's menu, so left out.")
