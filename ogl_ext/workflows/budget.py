@@ -199,4 +199,6 @@ def _seconds_a_call(setup: Setup, work: Callable[[], object]) -> float:
         return setup.group.from_leader(lambda: (time.monotonic() - start) / calls)
 
     timed(1)
-    return timed(min(max(round(_PROBE_SECONDS / timed(1)), 2), _PROBE_CALLS))
+    calls = min(max(round(_PROBE_SECONDS / timed(1)), 1), _PROBE_CALLS // 2)
+    # The first calls also pay for fresh memory, which a long phase does only once.
+    return min(timed(calls), timed(calls))
