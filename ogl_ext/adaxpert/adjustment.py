@@ -6,7 +6,6 @@ from statistics import fmean
 from torch import nn
 
 from ogl_ext.adaxpert.controller import Controller
-from ogl_ext.adaxpert.landmarks import largest, smallest
 from ogl_ext.adaxpert.reinforce import Reinforce
 from ogl_ext.adaxpert.reward import Outcome, Reward, has_diverged
 from ogl_ext.adaxpert.settings import AdaptSettings
@@ -40,7 +39,10 @@ def fine_tune(run: Run, earlier: Path | None) -> None:
 
     def is_sound(supernet: Network) -> bool:
         """A closer look than a search takes, since every later call would start from it."""
-        scores = map(setup.screening_scorer(supernet).score, (smallest(setup), largest(setup)))
+        scores = map(
+            setup.screening_scorer(supernet).score,
+            (setup.limits.smallest(), setup.limits.largest()),
+        )
         finite = all(buffer.isfinite().all() for buffer in supernet.buffers())
         return finite and not any(map(has_diverged, scores))
 
@@ -73,7 +75,9 @@ def adjust(run: Run, options: AdaptSettings, current: Path, earlier: Path, dista
     images = settings.final_images or len(setup.data.valid)
     outcomes = dict(zip(finalists, reward.on_images(finalists, 0, images), strict=True))
     if not any(outcome.allowed for outcome in outcomes.values()):
-        (outcomes[smallest(setup)],) = reward.on_images([smallest(setup)], 0, images)
+        (outcomes[setup.limits.smallest()],) = reward.on_images(
+            [setup.limits.smallest()], 0, images
+        )
     best = max(outcomes, key=lambda each: (outcomes[each].allowed, outcomes[each].reward))
     if not outcomes[best].allowed:
         raise DivergedError(OVERFLOW)

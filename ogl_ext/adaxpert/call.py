@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+from ogl_ext.adaxpert.first_model import FIRST_SHARE, modest
 from ogl_ext.adaxpert.history import History
-from ogl_ext.adaxpert.landmarks import FIRST_SHARE, largest, modest
 from ogl_ext.adaxpert.settings import AdaptSettings
 from ogl_ext.config.command import Invocation
 from ogl_ext.config.flags import Values
@@ -59,7 +59,7 @@ class Call:
         start = modest(setup) if start is None else start
         if history.current is None and not setup.limits.allows(start):
             raise InputError("--start is over --max-params or --max-madds. Raise the limit.")
-        check_memory(setup, largest(setup), start)
+        check_memory(setup, setup.limits.largest(), start)
         return cls(setup, AdaptSettings.of(values), history, invocation.given, start)
 
     def load_model(self, folder: Path) -> Classifier:

@@ -11,7 +11,6 @@ from ogl_ext.adaxpert import plots
 from ogl_ext.adaxpert.adjustment import adjust
 from ogl_ext.adaxpert.call import Call
 from ogl_ext.adaxpert.condition import Survey, measure_change, observe, sample
-from ogl_ext.adaxpert.landmarks import largest, smallest
 from ogl_ext.adaxpert.scenario import Scenario
 from ogl_ext.config.settings import LOCAL, SOURCES
 from ogl_ext.data import Data
@@ -92,8 +91,8 @@ class _Comparisons:
         architectures = {
             "adaxpert": self._built["architecture"],
             "no-distance": self._without_distance(),
-            "smallest": setup.space.to_json(smallest(setup)),
-            "largest": setup.space.to_json(largest(setup)),
+            "smallest": setup.space.to_json(setup.limits.smallest()),
+            "largest": setup.space.to_json(setup.limits.largest()),
         }
         return {
             "train": len(setup.data.train),

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ogl_ext.adaxpert.landmarks import modest
+from ogl_ext.adaxpert.first_model import modest
 from ogl_ext.engine.setup import Setup
 from ogl_ext.spaces import Architecture, Network
 from ogl_ext.training import Score

@@ -69,7 +69,7 @@ class CandidatePool:
         setup.limits.sample(1, generator)
         if limit is None:
             return
-        smallest = setup.space.smallest(lambda a: setup.cost(a).madds)
+        smallest = setup.limits.smallest()
         tried = [smallest, *setup.limits.sample(_COST_PROBES, generator)]
         if not any(map(self._limits.allows, tried)):
             raise InputError(

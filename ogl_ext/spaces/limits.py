@@ -100,10 +100,18 @@ class Limits:
             shares.append(self.latency(architecture) / max(self.max_latency, 1e-9))
         return max(shares, default=0.0)
 
+    def smallest(self) -> Architecture:
+        """The space's architecture with the fewest multiply-adds, whether or not it is allowed."""
+        return self.space.smallest(lambda each: self._cost(each).madds)
+
+    def largest(self) -> Architecture:
+        """The one with the most."""
+        return self.space.smallest(lambda each: -self._cost(each).madds)
+
     def scaled(self, factor: float) -> "Limits":
         """With this share of each limit, or of the largest architecture's cost if that is less."""
         names = [name for name in _COST_LIMITS if getattr(self, name) is not None]
-        largest = self.space.smallest(lambda each: -self._cost(each).madds)
+        largest = self.largest()
         if not names:
             return replace(self, max_madds=round(factor * self._cost(largest).madds))
         factor *= min(self.share_used(largest), 1)

@@ -23,7 +23,7 @@ def limits_below(setup: Setup, larger: Architecture, remaining: int) -> Values |
 
     Each step halves the cost, unless the space is too narrow for that many halvings.
     """
-    least = setup.cost(setup.space.smallest(lambda each: setup.cost(each).madds))
+    least = setup.cost(setup.limits.smallest())
     above = setup.cost(larger)
     if least.madds >= above.madds:
         return None

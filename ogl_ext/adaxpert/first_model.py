@@ -1,4 +1,4 @@
-"""The architectures that `adapt` starts from and compares with, in either of its spaces."""
+"""The architecture that `adapt` starts from, in either of its spaces."""
 
 from ogl_ext.engine.setup import Setup
 from ogl_ext.spaces import Architecture
@@ -9,14 +9,6 @@ from ogl_ext.spaces.pretrained import PretrainedSpace
 FIRST_SHARE = 1 / 4
 
 
-def smallest(setup: Setup) -> Architecture:
-    return setup.space.smallest(lambda each: setup.cost(each).madds)
-
-
-def largest(setup: Setup) -> Architecture:
-    return setup.space.smallest(lambda each: -setup.cost(each).madds)
-
-
 def modest(setup: Setup) -> Architecture:
     """The default first architecture, whose cost is also the reward's unit.
 
@@ -24,11 +16,11 @@ def modest(setup: Setup) -> Architecture:
     """
     if not isinstance(setup.space, PretrainedSpace):
         return SMALLEST
-    most, limits = FIRST_SHARE * setup.cost(largest(setup)).madds, setup.limits
-    has_limit = limits.share_used(smallest(setup)) > 0
+    most, limits = FIRST_SHARE * setup.cost(setup.limits.largest()).madds, setup.limits
+    has_limit = limits.share_used(setup.limits.smallest()) > 0
     fitting = [
         each
         for each in setup.space.even_slices()
         if (limits.allows(each) if has_limit else setup.cost(each).madds <= most)
     ]
-    return max(fitting, key=lambda each: setup.cost(each).madds, default=smallest(setup))
+    return max(fitting, key=lambda each: setup.cost(each).madds, default=setup.limits.smallest())
