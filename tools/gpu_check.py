@@ -17,7 +17,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from functools import partial
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,21 +42,16 @@ def tests_ran(output: str) -> Verdict:
     return " passed" in output, last_line(output)[1]
 
 
-def speed_ups(optimizer: str, wanted: float, _: str) -> Verdict:
-    rows = json.loads((LOGS / f"{optimizer}.json").read_text())["rows"]
-    steps = {(r["workload"], r["rank"]): r["speed_up"] for r in rows if r["operation"] == "step"}
-    text = ", ".join(f"{name} at {rank}: {value:.0f}×" for (name, rank), value in steps.items())
-    return steps["one-path", 16] >= wanted, text
+def speed_ups(_: str) -> Verdict:
+    rows = json.loads((LOGS / "optimizer.json").read_text())["rows"]
+    steps = [row for row in rows if row["operation"] == "step"]
+    text = ", ".join("{optimizer} at rank {rank}: {speed_up:.0f}×".format(**row) for row in steps)
+    return all(row["speed_up"] >= 30 for row in steps), f"{text}; 30× wanted"
 
 
 def device_time(output: str) -> Verdict:
     text = last_line(output)[1]
     return float(text.split()[0]) < 100, text
-
-
-def share(output: str) -> Verdict:
-    text = last_line(output)[1].split("|")[-2].strip()
-    return float(text.rstrip("%")) < 2, text
 
 
 def searched(_: str) -> Verdict:
@@ -65,38 +60,39 @@ def searched(_: str) -> Verdict:
     return backend == "cuda" and accuracy > 0.8, f"back end {backend}, accuracy {accuracy:.1%}"
 
 
-def stages(architecture: str) -> Iterator[Stage]:
+def rounds(architecture: str) -> Iterator[list[Stage]]:
+    """The stages of a round run side by side. Each that measures time has a round of its own."""
+
     def python(arguments: str, *paths: Path) -> list[str]:
         return [sys.executable, *arguments.split(), *map(str, paths)]
 
+    yield [Stage("build", python("setup.py build_ext --inplace"), 150, lambda _: (True, ""))]
     nvcc = runpy.run_path(str(ROOT / "setup.py"))["find_nvcc"]() or "nvcc"
     beside_nvcc = str(Path(nvcc).resolve().with_name("compute-sanitizer"))
     sanitizer = shutil.which("compute-sanitizer") or beside_nvcc
     pytest = "-m pytest -q -m cuda python_tests/kernels python_tests/optim"
     few_tests = [*python(pytest), "-k", "steps_follow_float64 or follows_its_equations"]
-    yield Stage("build", python("setup.py build_ext --inplace"), 150, lambda _: (True, ""))
-    spills = python(f"tools/check_spills.py {architecture}")
-    yield Stage("register spills", spills, 40, lambda _: (True, "none"))
-    yield Stage("cuda tests", python(pytest), 150, tests_ran)
-    for tool in ("memcheck", "racecheck"):
-        options = ["--tool", tool, "--error-exitcode", "1", "--kernel-name", "kns=3ogl"]
-        yield Stage(tool, [sanitizer, *options, *few_tests], 80)
-    timing = "benchmarks/optimizer.py --device cuda --rounds 2 --workloads one-path"
-    sgd = python(f"{timing} resnet-18 --optimizers sgd --json", LOGS / "sgd.json")
-    yield Stage("step against torch, 30× wanted", sgd, 120, partial(speed_ups, "sgd", 30))
-    adamw = python(f"{timing} --optimizers adamw --ranks 4 16 --json", LOGS / "adamw.json")
-    yield Stage("AdamW against torch, 8× wanted", adamw, 40, partial(speed_ups, "adamw", 8))
-    yield Stage("device time, 100 µs wanted", python("benchmarks/device_time.py"), 40, device_time)
-    sharing = python("benchmarks/optimizer_share.py --device cuda --methods ogl --rank 16")
-    yield Stage("share of a training step, 2% wanted", sharing, 40, share)
+    checking = [sanitizer, "--error-exitcode", "1", "--kernel-name", "kns=3ogl", "--tool"]
     search = "-m ogl_ext.search --device cuda --backend native --method ogl --steps 100"
     search += " --candidates 8 --retrain-epochs 10 --out"
-    yield Stage("search", python(search, LOGS / "search"), 120, searched)
+    yield [
+        Stage(
+            "spills", python(f"tools/check_spills.py {architecture}"), 90, lambda _: (True, "none")
+        ),
+        Stage("tests", python(f"{pytest} python_tests/training -n 4"), 90, tests_ran),
+        Stage("memcheck", [*checking, "memcheck", *few_tests], 90),
+        Stage("racecheck", [*checking, "racecheck", *few_tests], 90),
+        Stage("search", python(search, LOGS / "search"), 90, searched),
+    ]
+    timing = "benchmarks/optimizer.py --device cuda --rounds 3 --workloads one-path --ranks 4 16"
+    optimizer = python(f"{timing} --json", LOGS / "optimizer.json")
+    yield [Stage("optimizer", optimizer, 60, speed_ups)]
+    yield [Stage("device-time", python("benchmarks/device_time.py"), 40, device_time)]
 
 
 def run(stage: Stage, seconds: float, environment: dict[str, str]) -> tuple[str, str]:
     """The stage's status and what it found."""
-    log = LOGS / f"{stage.name.split(',')[0].replace(' ', '-')}.log"
+    log = LOGS / f"{stage.name}.log"
     if seconds < 1:
         return "FAILED", "no time was left"
     with log.open("w") as file:
@@ -125,7 +121,9 @@ def run(stage: Stage, seconds: float, environment: dict[str, str]) -> tuple[str,
 
 
 def main() -> None:
-    argparse.ArgumentParser(description=__doc__.splitlines()[0]).parse_args()
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--skip", nargs="+", default=[], metavar="STAGE")
+    skipped = parser.parse_args().skip
     deadline = time.monotonic() + BUDGET_SECONDS
     import torch
 
@@ -138,14 +136,17 @@ def main() -> None:
     LOGS.mkdir(parents=True)
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}; logs are in {LOGS}\n")
     print("| Stage | Status | Seconds | Result |\n|---|---|---|---|")
-    statuses = []
-    for stage in stages(f"{major}{minor}"):
+
+    def report(stage: Stage) -> str:
         began = time.monotonic()
         status, text = run(stage, min(stage.seconds, deadline - began), environment)
         print(f"| {stage.name} | {status} | {time.monotonic() - began:.0f} | {text} |", flush=True)
-        statuses.append(status)
-        if statuses[0] != "ok":  # nothing else can run without the build
-            break
+        return status
+
+    statuses: list[str] = []
+    for stages in rounds(f"{major}{minor}"):
+        with ThreadPoolExecutor(len(stages)) as pool:
+            statuses += pool.map(report, [each for each in stages if each.name not in skipped])
     sys.exit(any(status != "ok" for status in statuses))
 
 

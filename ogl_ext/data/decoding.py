@@ -4,7 +4,6 @@ from functools import cache
 from pathlib import Path
 from typing import IO
 
-import imagecodecs
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
@@ -111,7 +110,9 @@ def _orientation(image: Image.Image) -> int:
 
 
 def _wide_png(content: bytes) -> tuple[np.ndarray, tuple[str, ...]]:
-    array = imagecodecs.png_decode(content)
+    from imagecodecs import png_decode  # few files need it
+
+    array = png_decode(content)
     if array.shape[2] == 3:
         return array, ()
     flat, remark = flatten(array[..., :-1], array[..., -1:], 65535, 65535)
