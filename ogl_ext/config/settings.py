@@ -18,7 +18,7 @@ from ogl_ext.training import Recipe
 
 SOURCES = ("data", "test_data")
 # These describe one call and its machine, and not what is computed.
-LOCAL = ("device", "backend", "bf16", "channels_last", "quiet", "checkpoint_seconds")
+LOCAL = ("device", "backend", "bf16", "channels_last", "cuda_graphs", "quiet", "checkpoint_seconds")
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class RunSettings(Section):
     backend: str = setting("auto", "kernels", choices=BACKENDS)
     bf16: bool = setting(False, "bfloat16 autocast (CUDA only)")
     channels_last: bool = setting(False, "channels-last memory format (CUDA only)")
+    cuda_graphs: bool = setting(True, "on a GPU, replay steps as CUDA graphs (default: on)")
     checkpoint_seconds: float = setting(45.0, "longest time between checkpoints", low=0)
     quiet: bool = setting(False, "print nothing but errors")
     space: str = setting("darts", f"{', '.join(SPACES)} or module:factory")

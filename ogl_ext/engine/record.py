@@ -19,7 +19,7 @@ from ogl_ext.spaces.table import is_built_in
 
 CONFIG = "config.json"
 # These cannot change a result. The data may move, since its content is compared.
-_FREE_ON_RESUME = {"quiet", "checkpoint_seconds", "weights", *SOURCES}
+_FREE_ON_RESUME = {"quiet", "checkpoint_seconds", "cuda_graphs", "weights", *SOURCES}
 
 
 def describe_run(setup: Setup, command: str) -> Values:

@@ -23,6 +23,7 @@ _THIS_MACHINE = {
     "backend": "auto",
     "bf16": False,
     "channels_last": False,
+    "cuda_graphs": True,
     "quiet": True,
 }
 

@@ -59,7 +59,7 @@ def run_forgetting(**flags: Any) -> None:
 # The settings that the study reads, with a help text where the search's own does not fit.
 _READ = (
     *("data", "test_data", "class_level", "space", "cells", "channels", "weight_decay"),
-    *("calibration_batches", "device", "backend", "quiet"),
+    *("calibration_batches", "device", "backend", "cuda_graphs", "quiet"),
 )
 _REWORDED = {
     "preset": "paper gives the published supernet and 30 epochs a stage",

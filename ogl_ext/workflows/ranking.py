@@ -12,7 +12,7 @@ from typing import Any
 from ogl_ext.config.command import Command
 from ogl_ext.config.flags import Section, Values, dashed, setting
 from ogl_ext.config.precedence import resolve
-from ogl_ext.config.settings import FLAGS, RETRAIN_FLAGS, SOURCES, RetrainingSettings
+from ogl_ext.config.settings import FLAGS, LOCAL, RETRAIN_FLAGS, SOURCES, RetrainingSettings
 from ogl_ext.engine.memory import naming_flags_when_out_of_memory
 from ogl_ext.engine.run import RESULT, Phase, Run
 from ogl_ext.errors import InputError
@@ -27,7 +27,7 @@ from ogl_ext.workflows.retrain import run_retrain
 _LISTED, _RETRAINED = 200, 12
 _CACHE = "retrained"
 # These say where and how a retraining runs, and not what it is.
-_NEVER_NAMED = ("weights", *SOURCES, "device", "backend", "quiet", "checkpoint_seconds")
+_NEVER_NAMED = ("weights", *SOURCES, *LOCAL)
 # Release 0.1's settings. A newer one is named only if it is changed, so that old names stay.
 _ALWAYS_NAMED = (
     *("preset", "seed", "bf16", "channels_last", "space", "image_size", "flip", "resized_crops"),
@@ -81,7 +81,8 @@ COMMAND = Command(
     run_ranking,
     RankingSettings.flags()
     | {name: FLAGS[name].but(help=text) for name, text in _REWORDED.items()}
-    | {name: FLAGS[name] for name in ("test_data", "weights", "device", "backend", "quiet")}
+    | {name: FLAGS[name] for name in ("test_data", "weights")}
+    | {name: FLAGS[name] for name in ("device", "backend", "cuda_graphs", "quiet")}
     | RetrainingSettings.flags(),
     common=("truth", "architectures", "data"),
     epilog="Retraining settings that are not given are the run's own.",

@@ -42,8 +42,8 @@ def test_signals_save_in_every_phase(finished_search, tiny_search, tmp_path, sig
             run_search(out=tmp_path, resume=True, **tiny_search)
         assert stop.value.signal_number == number
         assert is_expected(latest_checkpoint(tmp_path))
-    # The folder alone is enough.
-    run_search(out=tmp_path, resume=True)
+    # The folder alone is enough, and graphs cannot change a result.
+    run_search(out=tmp_path, resume=True, cuda_graphs=False)
     assert_same_run(tmp_path, finished_search)
     assert signal.getsignal(signal.SIGINT) is handler
 
