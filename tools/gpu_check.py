@@ -70,7 +70,7 @@ def rounds(architecture: str) -> Iterator[list[Stage]]:
     nvcc = runpy.run_path(str(ROOT / "setup.py"))["find_nvcc"]() or "nvcc"
     beside_nvcc = str(Path(nvcc).resolve().with_name("compute-sanitizer"))
     sanitizer = shutil.which("compute-sanitizer") or beside_nvcc
-    pytest = "-m pytest -q -m cuda python_tests/kernels python_tests/optim"
+    pytest = "-m pytest -q --tb=short -m cuda python_tests/kernels python_tests/optim"
     few_tests = [*python(pytest), "-k", "steps_follow_float64 or follows_its_equations"]
     checking = [sanitizer, "--error-exitcode", "1", "--kernel-name", "kns=3ogl", "--tool"]
     search = "-m ogl_ext.search --device cuda --backend native --method ogl --steps 100"
@@ -79,7 +79,12 @@ def rounds(architecture: str) -> Iterator[list[Stage]]:
         Stage(
             "spills", python(f"tools/check_spills.py {architecture}"), 90, lambda _: (True, "none")
         ),
-        Stage("tests", python(f"{pytest} python_tests/training -n 4"), 90, tests_ran),
+        Stage(
+            "tests",
+            python(f"{pytest} python_tests/training python_tests/replay -n 8"),
+            90,
+            tests_ran,
+        ),
         Stage("memcheck", [*checking, "memcheck", *few_tests], 90),
         Stage("racecheck", [*checking, "racecheck", *few_tests], 90),
         Stage("search", python(search, LOGS / "search"), 90, searched),

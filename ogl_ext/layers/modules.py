@@ -1,6 +1,7 @@
 """The building blocks of every search space."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
@@ -20,6 +21,21 @@ class Branch(NamedTuple):
     scale: Tensor | None = None
 
 
+# Takes a cell and the arguments of its `run`. Gives the output, or None to leave it to the cell.
+CellRunner = Callable[..., Tensor | None]
+_runner: CellRunner | None = None
+
+
+@contextmanager
+def running_cells_with(runner: CellRunner | None) -> Iterator[None]:
+    global _runner
+    earlier, _runner = _runner, runner
+    try:
+        yield
+    finally:
+        _runner = earlier
+
+
 class Cell(nn.Module):
     """A module whose forward pass is a small graph of summed branches."""
 
@@ -29,6 +45,8 @@ class Cell(nn.Module):
         self, inputs: Sequence[Tensor], nodes: Sequence[Sequence[Branch]], outputs: Sequence[int]
     ) -> Tensor:
         """Append each node's sum to `inputs`, and concatenate the states named by `outputs`."""
+        if _runner is not None and (output := _runner(self, inputs, nodes, outputs)) is not None:
+            return output
         if self.native and function.applies(inputs):
             output = _run_cell(inputs, nodes, outputs)
             if output is not None:

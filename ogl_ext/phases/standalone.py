@@ -60,7 +60,8 @@ def standalone_trainer(
     parts = setup.new_network(architecture), setup.space, setup.method_setup(asked)
     method = Muon(*parts, speed=asked.muon) if asked.muon else Method(*parts)
     sampler = FixedSampler(setup.space, setup.device, architecture)
-    return Trainer(sampler, method, recipe, feed, derive_seed(setup.seed, "retrain"), setup.group)
+    seed = derive_seed(setup.seed, "retrain")
+    return Trainer(sampler, method, recipe, feed, seed, setup.group, setup.settings.run.cuda_graphs)
 
 
 def standalone_phases(architecture: Any, **changes: Any) -> dict[str, Phase]:

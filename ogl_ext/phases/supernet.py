@@ -44,7 +44,7 @@ def supernet_trainer(setup: Setup) -> Trainer:
         shared = setup.method_setup(asked, rank=asked.rank)
         method = make_method(setup.new_supernet(), setup.space, shared)
     recipe = asked.recipe(feed.steps_per_epoch, setup.settings.run.bf16)
-    return Trainer(sampler, method, recipe, feed, seed, setup.group)
+    return Trainer(sampler, method, recipe, feed, seed, setup.group, setup.settings.run.cuda_graphs)
 
 
 def train_supernet(

@@ -21,8 +21,12 @@ class Outputs(NamedTuple):
 class DropPath(NamedTuple):
     """Drops whole operations per image. Masks come from `generator`, on that generator's device."""
 
-    rate: float
+    rate: float | Tensor  # on the device, if a CUDA graph is to follow its changes
     generator: torch.Generator | None = None
+
+    @property
+    def may_drop(self) -> bool:
+        return isinstance(self.rate, Tensor) or self.rate > 0
 
     def masks(self, count: int, like: Tensor) -> tuple[Tensor, ...]:
         """`count` masks of shape N×1×1×1 and mean 1, drawn in one call."""
@@ -68,7 +72,7 @@ class Network(nn.Module):
             raise ValueError("A supernet needs an architecture: call it as supernet(images, it).")
         if self.architecture is not None and architecture != self.architecture:
             raise ValueError("A stand-alone network runs only the architecture it was built for.")
-        if not (self.training and drop_path and drop_path.rate > 0):
+        if not (self.training and drop_path and drop_path.may_drop):
             drop_path = None
         return self.run(self.embed(images), architecture, gates, drop_path)
 

@@ -156,7 +156,9 @@ class StagedTraining:
             asked.recipe(feed.steps_per_epoch).steps, feed.steps_per_epoch, rate * asked.lr
         )
         sampler = FixedSampler(setup.space, setup.device, self.architectures[stage])
-        return Trainer(sampler, method, recipe, feed, seed)
+        return Trainer(
+            sampler, method, recipe, feed, seed, cuda_graphs=setup.settings.run.cuda_graphs
+        )
 
     @cached_property
     def _plain_first_stage(self) -> tuple[dict[str, Any], list[Point]]:

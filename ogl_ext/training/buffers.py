@@ -28,11 +28,11 @@ class BufferBlocks:
         ]
 
     def snapshot(self) -> list[Tensor]:
-        self._reclaim()
+        self.reclaim()
         return [block.clone() for block in self.blocks]
 
     def restore(self, snapshot: list[Tensor]) -> None:
-        self._reclaim()
+        self.reclaim()
         for block, saved in zip(self.blocks, snapshot, strict=True):
             block.copy_(saved)
 
@@ -41,14 +41,14 @@ class BufferBlocks:
 
         Only what changed is judged: a constant, such as an attention mask, may be infinite.
         """
-        self._reclaim()
+        self.reclaim()
         for block, saved in zip(self.blocks, snapshot, strict=True):
             if block.is_floating_point():
                 spoilt = spoilt | (~block.isfinite() & (block != saved) & ~saved.isnan()).any()
         for block, saved in zip(self.blocks, snapshot, strict=True):
             torch.where(spoilt, saved, block, out=block)
 
-    def _reclaim(self) -> None:
+    def reclaim(self) -> None:
         """`self.mean = 0.9 * self.mean + ...` replaces a buffer by a tensor outside the block."""
         for module, name, buffer in self._assignable:
             new = module._buffers.get(name)

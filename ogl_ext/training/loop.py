@@ -1,20 +1,27 @@
 """The one training loop. Retraining is this loop with a fixed sampler."""
 
+import weakref
 from collections.abc import Iterator, Mapping
 from functools import cache, partial
 from itertools import compress
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.utils._pytree import tree_leaves
 
 from ogl_ext.errors import InputError
+from ogl_ext.layers.modules import running_cells_with
 from ogl_ext.methods import Method
-from ogl_ext.samplers import Batch, Path, Sampler, Step
+from ogl_ext.replay import capture
+from ogl_ext.replay.cells import OperationGraphs
+from ogl_ext.replay.whole_step import State, WholeStep
+from ogl_ext.samplers import Batch, FixedSampler, Path, Sampler, Step
 from ogl_ext.spaces import Architecture, DropPath
 from ogl_ext.training.buffers import BufferBlocks
 from ogl_ext.training.distributed import Group
+from ogl_ext.training.graphs import allows_operation_graphs, allows_step_graph
 from ogl_ext.training.inputs import Feed
 from ogl_ext.training.recipe import Recipe
 from ogl_ext.training.seeds import derive_seed, seed_device, seeded_generator
@@ -50,6 +57,7 @@ class Trainer:
         feed: Feed,
         seed: int,
         group: Group = Group(),  # noqa: B008 (immutable)
+        cuda_graphs: bool = True,
     ) -> None:
         self.model = method.model
         self.sampler = sampler
@@ -72,6 +80,13 @@ class Trainer:
         # Steps whose flag, on the device, has not been read: number, architecture and flag.
         self._unread: list[tuple[int, Architecture, Tensor]] = []
         self._last_skipped: dict[str, Any] = {}
+        graphs = cuda_graphs and capture.is_available(self._device)
+        self._replays_steps = graphs and allows_step_graph(sampler, method, group)
+        by_operation = (
+            graphs and not self._replays_steps and allows_operation_graphs(sampler, method)
+        )
+        self._operation_graphs = OperationGraphs() if by_operation else None
+        self._whole_step: tuple[Architecture, WholeStep] | None = None
 
     def run(self) -> Iterator[dict[str, Any] | None]:
         """Take the remaining steps. After each, yield its log line if it has one."""
@@ -111,13 +126,67 @@ class Trainer:
         self._window.copy_(state["window"])
         self._skips.copy_(state["skips"])
         self._unread.clear()
+        self._whole_step = None  # the optimizer's state is in new tensors
         self._last_skipped = {name: state[name] for name in _LAST_SKIPPED if name in state}
 
     def _step(self) -> None:
-        """Nothing in here reads a value from the device."""
-        step = self._begin_step()
+        """Nothing in here reads a value from the device, except the check of a new CUDA graph."""
+        index, recipe = self.index, self.recipe
+        # Dropout and drop-path draw from the device's own generator.
+        masks = derive_seed(self._seed, "masks", index, self.group.rank)
+        seed = partial(seed_device, self._device, masks)
+        seed()
+        inputs = (
+            *self.feed.train(index),
+            recipe.rate(index),
+            recipe.drop_path * index / recipe.steps,
+        )
+        # Autograd's own thread for a GPU would add a hand-over to each backward pass.
+        with torch.autograd.set_multithreading_enabled(False):
+            # The first step drops no path, and makes whatever a network or torch makes lazily.
+            if self._replays_steps and index and (whole := self._whole()).fits(inputs):
+                architecture, skipped = self._fixed_architecture, whole(inputs, seed)
+                self._set_rate(inputs[2])  # what is saved holds a number
+            else:
+                architecture, skipped = self._train(*inputs)
+        self._unread.append((index + 1, architecture, skipped))
+
+    @property
+    def _fixed_architecture(self) -> Architecture:
+        return cast(FixedSampler, self.sampler).architecture
+
+    def _whole(self) -> WholeStep:
+        if self._whole_step is None or self._whole_step[0] != self._fixed_architecture:
+            trainer = weakref.proxy(
+                self
+            )  # a cycle would keep the graph's memory until a collection
+            whole = WholeStep(
+                lambda *inputs: trainer._train(*inputs)[1], lambda: trainer._state(), self._device
+            )
+            self._whole_step = self._fixed_architecture, whole
+        return self._whole_step[1]
+
+    def _state(self) -> State:
+        self._buffers.reclaim()
+        saved = [x for x in tree_leaves(self.method.state_dict()) if isinstance(x, Tensor)]
+        weights: list[Tensor] = list(self._weights)
+        return State([weights, self._buffers.blocks, [self._window]], [self._skips, *saved])
+
+    def _train(
+        self, images: Tensor, labels: Tensor, rate: float | Tensor, dropping: float | Tensor
+    ) -> tuple[Architecture, Tensor]:
+        """Gives the path that it trained, and a flag on the device for a skipped step."""
+        step = self._new_step((images, labels), DropPath(dropping if self.recipe.drop_path else 0))
         statistics = self._buffers.snapshot()
         path = self.sampler.sample(step)
+        with running_cells_with(self._operation_graphs):
+            values = self._learn(path, step, rate)
+        self._buffers.restore_if_spoilt(statistics, step.skipped)
+        self._record(values, step.skipped)
+        return path.architecture, step.skipped
+
+    def _learn(self, path: Path, step: Step, rate: float | Tensor) -> list[Tensor]:
+        """Gives the loss, the accuracy and the gradient's norm."""
         for weight in self._weights:
             if weight.grad is not None:
                 weight.grad = None
@@ -130,33 +199,29 @@ class Trainer:
         norm = torch.nn.utils.get_total_norm(gradients, foreach=True)
         step.skipped = ~torch.isfinite(loss + norm)
         self.method.before_update(path, step)
+        self._set_rate(rate)
         self._update(norm, step.skipped)
         self.method.after_update(path, step)
         self.sampler.after_update(step)
-        self._buffers.restore_if_spoilt(statistics, step.skipped)
-        self._record([loss, accuracy, norm], step.skipped)
-        self._unread.append((step.index + 1, path.architecture, step.skipped))
+        return [loss, accuracy, norm]
 
-    def _begin_step(self) -> Step:
+    def _new_step(self, batch: Batch, drop_path: DropPath) -> Step:
         index, recipe = self.index, self.recipe
-        # Dropout and drop-path draw from the device's own generator.
-        seed_device(self._device, derive_seed(self._seed, "masks", index, self.group.rank))
         return Step(
             index=index,
             total=recipe.steps,
             epoch=index // recipe.steps_per_epoch,
             epochs=recipe.epochs,
             generator=seeded_generator(self._seed, "path", index),
-            batch=self.feed.train(index),
+            batch=batch,
             valid_batch=cache(partial(self.feed.valid, index)),
-            loss=self._loss,
+            loss=partial(self._loss, drop_path=drop_path),
             average_=self.group.average_,
             skipped=torch.zeros((), dtype=torch.bool, device=self._device),
         )
 
-    def _loss(self, path: Path, batch: Batch) -> Tensor:
+    def _loss(self, path: Path, batch: Batch, drop_path: DropPath) -> Tensor:
         (images, labels), recipe = batch, self.recipe
-        drop_path = DropPath(recipe.drop_path * self.index / recipe.steps)
         with torch.autocast(self._device.type, torch.bfloat16, enabled=recipe.bf16):
             logits, auxiliary = self.model.outputs(images, path.architecture, path.gates, drop_path)
         self._accuracies.append((logits.argmax(1) == labels).float().mean())
@@ -166,10 +231,12 @@ class Trainer:
             loss = loss + recipe.auxiliary * entropy(auxiliary.float(), labels)
         return loss
 
+    def _set_rate(self, rate: float | Tensor) -> None:
+        for group in self.method.optimizer.param_groups:
+            group["lr"] = rate
+
     def _update(self, norm: Tensor, skipped: Tensor) -> None:
         optimizer: Any = self.method.optimizer
-        for group in optimizer.param_groups:
-            group["lr"] = self.recipe.rate(self.index)
         # GradScaler's protocol: the optimizer divides by the scale, which clips in the same pass.
         optimizer.found_inf = skipped
         if self.recipe.grad_clip:
@@ -180,7 +247,7 @@ class Trainer:
         self._window += torch.stack([*values, torch.ones_like(values[0])]).masked_fill_(skipped, 0)
         total, row, longest = self._skips
         row = (row + 1) * skipped
-        self._skips = torch.stack([total + skipped, row, torch.maximum(longest, row)])
+        self._skips.copy_(torch.stack([total + skipped, row, torch.maximum(longest, row)]))
 
     def _read_last_skipped(self) -> dict[str, Any]:
         """The number and the architecture of the latest skipped step; empty if there was none."""

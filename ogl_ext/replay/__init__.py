@@ -1,0 +1,1 @@
+"""CUDA graphs: work is recorded once, checked against eager torch, and then replayed."""
