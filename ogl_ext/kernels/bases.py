@@ -59,6 +59,16 @@ def large_zeros(count: int, device: torch.device) -> Tensor:
     return tensor.zero_()
 
 
+def has_float64(device: torch.device) -> bool:
+    if device.type == "xpu":
+        return torch.xpu.get_device_properties(device).has_fp64
+    try:
+        torch.empty(1, dtype=torch.float64, device=device)
+    except TypeError:  # as on Apple's GPUs
+        return False
+    return True
+
+
 def copy_tensors(targets: Mapping[str, Tensor], sources: Mapping[str, Tensor]) -> None:
     for name, target in targets.items():
         target.copy_(sources[name])
@@ -72,12 +82,17 @@ class Bases:
         self.shapes = [SlotShape.of(size, rank) for size in sizes]
         self._row_starts = [0, *itertools.accumulate(s.row_floats for s in self.shapes)]
         self._spectrum_starts = [0, *itertools.accumulate(s.spectrum_doubles for s in self.shapes)]
-        if device.type == "mps":  # it has no float64
-            device = torch.device("cpu")
         self.rows = large_zeros(self._row_starts[-1], device)
+        if not has_float64(device):
+            device = torch.device("cpu")
         self.spectra = torch.zeros(self._spectrum_starts[-1], dtype=torch.float64, device=device)
         # Per slot: rows tracked, directions in effect, and the position in the repair cycle.
         self.counts = torch.zeros(len(sizes), 3, dtype=torch.int32, device=device)
+
+    @property
+    def working_dtype(self) -> torch.dtype:
+        """The widest type that the rows' device can compute in."""
+        return torch.float64 if self.spectra.device == self.rows.device else torch.float32
 
     def tensors(self) -> dict[str, Tensor]:
         return {"rows": self.rows, "spectra": self.spectra, "counts": self.counts}
@@ -85,10 +100,19 @@ class Bases:
     def slot_tensors(self, slot: int) -> dict[str, Tensor]:
         """One slot's part of `tensors()`, as views."""
         return {
-            "rows": self.rows[self._row_starts[slot] : self._row_starts[slot + 1]],
-            "spectra": self.spectra[self._spectrum_starts[slot] : self._spectrum_starts[slot + 1]],
+            "rows": self.slot_rows(slot),
+            "spectra": self.spectrum(slot).view(-1),
             "counts": self.counts[slot],
         }
+
+    def slot_rows(self, slot: int) -> Tensor:
+        return self.rows[self._row_starts[slot] : self._row_starts[slot + 1]]
+
+    def spectrum(self, slot: int) -> Tensor:
+        """A row of energies above the rotation."""
+        capacity = self.shapes[slot].capacity
+        spectrum = self.spectra[self._spectrum_starts[slot] : self._spectrum_starts[slot + 1]]
+        return spectrum.view(capacity + 1, capacity)
 
     def take_columns(self, slot: int, other: "Bases", source: int, columns: Tensor) -> None:
         """Learn what a slot of `other` knows of some of its columns.
@@ -104,7 +128,7 @@ class Bases:
         _, values, directions = torch.linalg.svd(history, full_matrices=False)
         kept = min(int((values > RANK_TOLERANCE * values[0]).sum()), self.shapes[slot].capacity)
         if kept:
-            device = self.rows.device
+            device = self.spectra.device
             self.store(slot, directions[:kept].to(device), values[:kept].square().to(device))
 
     def tracked(self, slot: int) -> int:
@@ -115,17 +139,19 @@ class Bases:
 
     def energies(self, slot: int, count: int) -> Tensor:
         """The `count` largest squared singular values, in float64."""
-        return self._spectrum(slot)[0, :count]
+        return self.spectrum(slot)[0, :count]
 
     def directions(self, slot: int, count: int, dtype: torch.dtype = torch.float64) -> Tensor:
-        """The `count` leading singular vectors, as the rows of a new matrix."""
+        """The `count` leading singular vectors, as the rows of a new matrix beside the spectra."""
         shape, tracked = self.shapes[slot], self.tracked(slot)
-        rotation = self._spectrum(slot)[1 : 1 + count, :tracked]
+        rotation = self.spectrum(slot)[1 : 1 + count, :tracked]
         panels = self._panels(slot)[:, :tracked]
-        result = self.rows.new_empty((count, shape.size), dtype=dtype)
+        result = self.spectra.new_empty((count, shape.size), dtype=dtype)
         # Piece by piece, so that a huge slot is never held in float64 as a whole.
         for first in range(0, shape.panels, 4096):
-            rows = panels[first : first + 4096].transpose(0, 1).double().flatten(1)
+            rows = (
+                panels[first : first + 4096].to(result.device).transpose(0, 1).double().flatten(1)
+            )
             target = result[:, first * PANEL : (first + 4096) * PANEL]
             target.copy_((rotation @ rows)[:, : target.shape[1]])
         return result
@@ -133,9 +159,9 @@ class Bases:
     def store(self, slot: int, directions: Tensor, energies: Tensor) -> None:
         """Replace a slot by these singular vectors and squared singular values."""
         shape, count = self.shapes[slot], len(energies)
-        padded = torch.nn.functional.pad(directions, (0, -shape.size % PANEL))
+        padded = torch.nn.functional.pad(directions.float(), (0, -shape.size % PANEL))
         self._panels(slot)[:, :count] = padded.view(count, shape.panels, PANEL).transpose(0, 1)
-        spectrum = self._spectrum(slot)
+        spectrum = self.spectrum(slot)
         spectrum[0, :count] = energies
         spectrum[1:].zero_().diagonal()[:count] = 1
         significant = (energies > RANK_TOLERANCE**2 * energies[0]).sum()
@@ -144,10 +170,4 @@ class Bases:
 
     def _panels(self, slot: int) -> Tensor:
         shape = self.shapes[slot]
-        rows = self.rows[self._row_starts[slot] : self._row_starts[slot + 1]]
-        return rows.view(shape.panels, shape.capacity, PANEL)
-
-    def _spectrum(self, slot: int) -> Tensor:
-        capacity = self.shapes[slot].capacity
-        spectrum = self.spectra[self._spectrum_starts[slot] : self._spectrum_starts[slot + 1]]
-        return spectrum.view(capacity + 1, capacity)
+        return self.slot_rows(slot).view(shape.panels, shape.capacity, PANEL)

@@ -103,5 +103,5 @@ def step_plan(
     backend: str, effective: Bases, learning: Bases, slots: list[list[Member]], rule: str
 ) -> StepPlan:
     """Orthogonal steps. `rule` is `sgd` or `adamw`, and each step takes that kind of settings."""
-    twin = TwinStepPlan(slots, orthogonal(effective, learning, slots))
+    twin = TwinStepPlan(slots, orthogonal(effective, learning))
     return twin if backend == "torch" else NativeStepPlan(effective, learning, twin, rule)

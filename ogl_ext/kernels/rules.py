@@ -1,6 +1,7 @@
 """The update of a parameter under SGD and AdamW, before any projection: the twin of rules.h."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -29,7 +30,13 @@ class SgdSettings(NamedTuple):
     weight_decay: float
     nesterov: bool
 
-    def update(self, member: Member, gradient: Tensor, skip: Tensor | None) -> Tensor:
+    @property
+    def buffers(self) -> tuple[str, ...]:
+        return ("momentum_buffer",) if self.momentum else ()
+
+    def update(
+        self, member: Member, gradient: Tensor, skip: Tensor | None, sizes: Sequence[int] = ()
+    ) -> Tensor:
         """Advance the momentum, and return what plain SGD would subtract from the weights."""
         direction = gradient
         if self.weight_decay:
@@ -50,16 +57,29 @@ class AdamWSettings(NamedTuple):
     eps: float
     weight_decay: float
 
-    def update(self, member: Member, gradient: Tensor, skip: Tensor | None) -> Tensor:
-        """Advance the moments and the count, and return what plain AdamW would subtract."""
+    @property
+    def buffers(self) -> tuple[str, ...]:
+        return "exp_avg", "exp_avg_sq", COUNT
+
+    def update(
+        self, member: Member, gradient: Tensor, skip: Tensor | None, sizes: Sequence[int] = ()
+    ) -> Tensor:
+        """Advance the moments and the count, and return what plain AdamW would subtract.
+
+        A member that joins tensors of these `sizes` has a count for each of them.
+        """
         state, (beta1, beta2) = member.state, self.betas
         steps = state[COUNT] + 1
         mean = (state["exp_avg"] * beta1).add_(gradient, alpha=1 - beta1)
         square = (state["exp_avg_sq"] * beta2).addcmul_(gradient, gradient, value=1 - beta2)
         for key, value in ((COUNT, steps), ("exp_avg", mean), ("exp_avg_sq", square)):
             _store(state[key], value, skip)
-        divisor = square.sqrt_().div_(_bias(beta2, steps).sqrt_()).add_(self.eps)
-        direction = mean.div_(_bias(beta1, steps)).div_(divisor)
+        biases = torch.stack([_bias(beta1, steps), _bias(beta2, steps).sqrt_()])
+        if len(sizes) > 1:  # `repeat_interleave` would need the sizes on the device
+            columns = zip(biases.split(1, 1), sizes, strict=True)
+            biases = torch.cat([column.expand(2, size) for column, size in columns], 1)
+        divisor = square.sqrt_().div_(biases[1]).add_(self.eps)
+        direction = mean.div_(biases[0]).div_(divisor)
         return direction.add_(member.parameter, alpha=self.weight_decay).mul_(self.lr)
 
 

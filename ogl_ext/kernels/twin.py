@@ -1,70 +1,62 @@
-"""The kernels in plain torch: the same interface and memory, computed directly in float64."""
+"""The kernels in plain torch: the same interface and memory, in a few batched operations."""
 
+import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ogl_ext.kernels.bases import RANK_TOLERANCE, Bases
+from ogl_ext.kernels.bases import Bases
+from ogl_ext.kernels.flat import copy_each, joined, portions, split_like, subtract_each
+from ogl_ext.kernels.learning import learn
+from ogl_ext.kernels.projection import project_
 from ogl_ext.kernels.rules import BUFFERS, Member, Settings
+from ogl_ext.kernels.tiles import Vector
 
-# These three are also in csrc/ogl/recipe.h.
-_SMALLEST_NORM = 1e-30
-_LARGEST_NORM = 1e36
-_RESIDUAL_FLOOR = 1e-6
+# Updates are computed for about this many weights at a time, which bounds their memory.
+_JOINED_WEIGHTS = 2**20
 
 Vectors = Sequence[Tensor | None]
-# Given a slot, and its active members' updates and gradients: learns from the gradients, and
-# returns what to subtract from those members.
-UpdateRule = Callable[[int, list[Tensor], list[Tensor]], list[Tensor]]
 
 
-def learn(bases: Bases, slot: int, vector: Tensor) -> None:
-    """Add one vector to a slot's streaming SVD."""
-    vector = vector.to(bases.rows.device).double()
-    norm = vector.norm()
-    if not bases.shapes[slot].capacity or not _SMALLEST_NORM < norm < _LARGEST_NORM:
-        return
-    tracked = bases.tracked(slot)
-    rows = bases.directions(slot, tracked)
-    rows = 1.5 * rows - 0.5 * (rows @ rows.T) @ rows  # undoes the rounding to float32
-    inside = rows @ vector
-    residual = _outside(rows, vector)
-    energies = bases.energies(slot, tracked)
-    length = residual.norm()
-    if length > _RESIDUAL_FLOOR * norm:
-        rows = torch.cat([rows, (residual / length)[None]])
-        inside = torch.cat([inside, length[None]])
-        energies = torch.cat([energies, energies.new_zeros(1)])
-    values, vectors = torch.linalg.eigh(energies.diag() + inside.outer(inside))
-    kept = bases.shapes[slot].capacity
-    bases.store(slot, vectors.T.flip(0)[:kept] @ rows, values.flip(0)[:kept].clamp(min=0))
+class Protection(NamedTuple):
+    """What a step does beyond its rule, in its first `slots` slots."""
+
+    slots: int
+    # Changes the final updates of some slots, in place.
+    apply: Callable[[Mapping[int, Vector]], None]
+    # Then takes all their gradients, and what to divide those by: NaN in a skipped step.
+    learn: Callable[[Mapping[int, Vector], Tensor | None], None]
 
 
-def projected(bases: Bases, slot: int, vector: Tensor, columns: Tensor | None = None) -> Tensor:
-    """`vector` without its part inside the basis. It covers only `columns`, if they are given."""
-    rows = bases.directions(slot, bases.in_effect(slot))
-    if not len(rows) or not vector.isfinite().all():
-        return vector
-    if columns is not None:
-        _, values, rows = torch.linalg.svd(rows[:, columns.to(rows.device)], full_matrices=False)
-        rows = rows[values > RANK_TOLERANCE]
-    return _outside(rows, vector.to(rows.device).double()).float().to(vector.device)
+def orthogonal(effective: Bases, learning: Bases) -> Protection:
+    """OGL."""
+    return Protection(len(effective.shapes), partial(project_, effective), partial(learn, learning))
 
 
-def _outside(rows: Tensor, vector: Tensor) -> Tensor:
-    for _ in range(2):  # the second round removes what rounding left of the first
-        vector = vector - (rows @ vector) @ rows
-    return vector
+@contextlib.contextmanager
+def plain_arithmetic(device: torch.device) -> Iterator[None]:
+    """Neither autograd nor the caller's autocast."""
+    with torch.no_grad(), contextlib.ExitStack() as stack:
+        if torch.amp.is_autocast_available(device.type):
+            stack.enter_context(torch.autocast(device.type, enabled=False))
+        yield
 
 
 def _check_storage(tensor: Tensor, name: str) -> None:
     """Torch's own operations crash on a storage that was shrunk or freed."""
-    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
-    needed = 4 * (int(tensor.storage_offset()) + last + 1)
-    if tensor.numel() and tensor.untyped_storage().nbytes() < needed:
+    reach = tensor.numel()
+    if not reach:
+        return
+    if not tensor.is_contiguous():
+        reach = 1 + sum(
+            (n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True)
+        )
+    if tensor.untyped_storage().nbytes() < 4 * (tensor.storage_offset() + reach):
         raise ValueError(f"{name} reaches past the end of its storage")
 
 
@@ -78,7 +70,7 @@ def _refuse_overlaps(active: list[tuple[int, Tensor]]) -> None:
             )
 
 
-def _unscaled_gradient(member: Member, grad_scale: Tensor | None) -> Tensor:
+def _checked_gradient(member: Member) -> Tensor:
     parameter, gradient = member.parameter, member.parameter.grad
     assert gradient is not None
     if gradient.layout != torch.strided:
@@ -93,7 +85,7 @@ def _unscaled_gradient(member: Member, grad_scale: Tensor | None) -> Tensor:
     for buffer in map(member.state.get, BUFFERS):
         if isinstance(buffer, Tensor):
             _check_storage(buffer, "a tensor of the optimizer's state")
-    return gradient if grad_scale is None else gradient / grad_scale
+    return gradient
 
 
 class TwinSpacePlan:
@@ -103,17 +95,15 @@ class TwinSpacePlan:
         self._bases = bases
         self._device = device
 
-    @torch.no_grad()
     def update(self, vectors: Vectors) -> None:
-        for slot, vector in self._active(vectors):
-            learn(self._bases, slot, vector)
+        with plain_arithmetic(self._device):
+            learn(self._bases, {slot: [vector] for slot, vector in self._active(vectors)})
 
-    @torch.no_grad()
     def project(self, vectors: Vectors) -> None:
         active = self._active(vectors)
         _refuse_overlaps(active)
-        for slot, vector in active:
-            vector.copy_(projected(self._bases, slot, vector))
+        with plain_arithmetic(self._device):
+            project_(self._bases, {slot: [vector] for slot, vector in active})
 
     def _active(self, vectors: Vectors) -> list[tuple[int, Tensor]]:
         shapes = self._bases.shapes
@@ -136,12 +126,18 @@ class TwinSpacePlan:
         return active
 
 
-class TwinStepPlan:
-    """Steps over slots of members, in which `protect` changes each slot's final update."""
+class _Active(NamedTuple):
+    slot: int
+    member: Member
+    gradient: Tensor
 
-    def __init__(self, slots: list[list[Member]], protect: UpdateRule) -> None:
+
+class TwinStepPlan:
+    """Steps over slots of members, in which `protection` changes each slot's final update."""
+
+    def __init__(self, slots: list[list[Member]], protection: Protection) -> None:
         self.slots = slots
-        self._protect = protect
+        self._protection = protection
         self._planned = [(member, self._facts(member)) for members in slots for member in members]
 
     def step(
@@ -154,7 +150,6 @@ class TwinStepPlan:
         self.step_slots(range(len(self.slots)), groups, grad_scale, found_inf)
         return True
 
-    @torch.no_grad()
     def step_slots(
         self,
         slots: Iterable[int],
@@ -167,22 +162,55 @@ class TwinStepPlan:
             if skip:
                 return
             skip = None
-        work = []
-        for slot in slots:  # every gradient is checked before anything changes
-            active = [member for member in self.slots[slot] if member.parameter.grad is not None]
-            if active:
-                gradients = [_unscaled_gradient(member, grad_scale) for member in active]
-                work.append((slot, active, gradients))
-        for slot, active, gradients in work:
-            updates = [
-                groups[member.group].update(member, gradient, skip)
-                for member, gradient in zip(active, gradients, strict=True)
-            ]
-            if skip is not None:  # nothing is learned from a zero gradient
-                gradients = [gradient.masked_fill(skip, 0) for gradient in gradients]
-            updates = self._protect(slot, updates, gradients)
-            for member, update in zip(active, updates, strict=True):
-                member.parameter.sub_(update if skip is None else update.masked_fill(skip, 0))
+        # Every gradient is checked before anything changes.
+        active = [
+            _Active(slot, member, _checked_gradient(member))
+            for slot in slots
+            for member in self.slots[slot]
+            if member.parameter.grad is not None
+        ]
+        if not active:
+            return
+        by_slot = [list(same) for _, same in itertools.groupby(active, lambda one: one.slot)]
+        with plain_arithmetic(active[0].gradient.device):
+            for portion in portions(by_slot, _weights, _JOINED_WEIGHTS):
+                self._move(itertools.chain.from_iterable(portion), groups, grad_scale, skip)
+            if gradients := self._vectors(active, [one.gradient for one in active]):
+                divisor = grad_scale
+                if skip is not None:
+                    divisor = active[0].gradient.new_ones(()) if divisor is None else divisor
+                    divisor = divisor.masked_fill(skip, torch.nan)
+                self._protection.learn(gradients, divisor)
+
+    def _move(
+        self,
+        active: Iterable[_Active],
+        groups: list[Settings],
+        grad_scale: Tensor | None,
+        skip: Tensor | None,
+    ) -> None:
+        by_group = defaultdict(list)
+        for one in active:
+            by_group[one.member.group].append(one)
+        ordered = list(itertools.chain.from_iterable(by_group.values()))
+        weights = [one.member.parameter for one in ordered]
+        update = joined(
+            [_update(groups[i], same, grad_scale, skip) for i, same in by_group.items()]
+        )
+        updates = split_like(update, weights)
+        self._protection.apply(self._vectors(ordered, updates))
+        if skip is not None:
+            update.masked_fill_(skip, 0)
+        subtract_each(weights, updates)
+
+    def _vectors(self, active: list[_Active], tensors: Sequence[Tensor]) -> dict[int, Vector]:
+        """A tensor for each active member, arranged as the vectors of the protected slots."""
+        parts = {id(one.member): tensor for one, tensor in zip(active, tensors, strict=True)}
+        slots = dict.fromkeys(one.slot for one in active if one.slot < self._protection.slots)
+        return {
+            slot: [parts.get(id(member), member.parameter.numel()) for member in self.slots[slot]]
+            for slot in slots
+        }
 
     @staticmethod
     def _facts(member: Member) -> tuple[Any, ...]:
@@ -190,25 +218,23 @@ class TwinStepPlan:
         return parameter.device, parameter.dtype, parameter.shape, *map(id, buffers)
 
 
-def orthogonal(effective: Bases, learning: Bases, slots: list[list[Member]]) -> UpdateRule:
-    """OGL. `slots` lists the members of each slot of the bases, then plain ones."""
+def _weights(active: list[_Active]) -> int:
+    return sum(one.gradient.numel() for one in active)
 
-    def protect(slot: int, updates: list[Tensor], gradients: list[Tensor]) -> list[Tensor]:
-        if slot >= len(effective.shapes):
-            return updates
-        update = torch.cat([tensor.reshape(-1) for tensor in updates])
-        gradient = torch.cat([tensor.reshape(-1) for tensor in gradients])
-        columns = None
-        if len(updates) < len(slots[slot]):
-            # Members without a gradient must not move, so the rest is made orthogonal on its own.
-            parameters = [member.parameter for member in slots[slot]]
-            columns = torch.cat([torch.full((p.numel(),), p.grad is not None) for p in parameters])
-            gradient = gradient.new_zeros(len(columns)).masked_scatter(
-                columns.to(gradient.device), gradient
-            )
-        update = projected(effective, slot, update, columns)
-        learn(learning, slot, gradient)
-        pieces = update.split([tensor.numel() for tensor in updates])
-        return [piece.view(like.shape) for piece, like in zip(pieces, updates, strict=True)]
 
-    return protect
+def _update(
+    settings: Settings, active: list[_Active], grad_scale: Tensor | None, skip: Tensor | None
+) -> Tensor:
+    """Apply the rule to members of one group as if they were one tensor."""
+    members = [one.member for one in active]
+    gradient = joined([one.gradient for one in active])
+    if grad_scale is not None:
+        gradient = gradient / grad_scale
+    buffers = {key: [member.state[key] for member in members] for key in settings.buffers}
+    state = {key: joined(tensors) for key, tensors in buffers.items()}
+    weights = joined([member.parameter for member in members])
+    sizes = [member.parameter.numel() for member in members]
+    update = settings.update(Member(weights, state, members[0].group), gradient, skip, sizes)
+    for key, tensors in buffers.items():
+        copy_each(tensors, split_like(state[key], tensors))
+    return update

@@ -1,9 +1,8 @@
 """SGD that damps each layer's update along the input directions that earlier gradients used."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, cast
 
-import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
@@ -12,9 +11,10 @@ from ogl_ext.kernels import resolve_backend
 from ogl_ext.kernels.bases import Bases, copy_tensors
 from ogl_ext.kernels.plans import FilterSetup, NativeStepPlan, StepPlan
 from ogl_ext.kernels.rules import Member, SgdSettings
-from ogl_ext.kernels.twin import TwinStepPlan
+from ogl_ext.kernels.tiles import Vector
+from ogl_ext.kernels.twin import Protection, TwinStepPlan, plain_arithmetic
 from ogl_ext.optim.base import RESIZED, ProtectingOptimizer
-from ogl_ext.optim.layer_filter import LayerFilter, VectorHold
+from ogl_ext.optim.layer_filter import LayerFilter, VectorHold, filter_updates_, learn_gradients
 from ogl_ext.optim.rules import Sgd
 from ogl_ext.optim.saved_state import Protections, check_tensor
 
@@ -101,7 +101,8 @@ class FilteredSGD(ProtectingOptimizer):
         self._filters.update(filters)
         self._layers = list(self._filters.values())
         order = [*self._filters, *(weight for weight in members if weight not in self._filters)]
-        twin = TwinStepPlan([[members[weight]] for weight in order], self._filter)
+        protection = Protection(len(self._layers), self._filter, self._learn)
+        twin = TwinStepPlan([[members[weight]] for weight in order], protection)
         if resolve_backend(self._backend, self._device) == "torch":
             return twin
         no_bases = Bases([], 0, self._device)
@@ -110,19 +111,23 @@ class FilteredSGD(ProtectingOptimizer):
         return NativeStepPlan(no_bases, no_bases, twin, self._RULE.name, native)
 
     def _try_step(self) -> bool:
-        with torch.no_grad(), torch.autocast(self._device.type, enabled=False):
+        with plain_arithmetic(self._device):
             return super()._try_step()
 
     def _decay(self) -> float:
         return self._options["decay"] if self._commit == "step" else 1
 
-    def _filter(self, slot: int, updates: list[Tensor], gradients: list[Tensor]) -> list[Tensor]:
-        if slot >= len(self._layers):
-            return updates
-        update = self._layers[slot].apply(updates[0], rescale=self._commit == "step")
-        self._layers[slot].learn(gradients[0], self._decay())
-        self._count_use(slot)
-        return [update]
+    def _by_layer(self, vectors: Mapping[int, Vector]) -> dict[LayerFilter | VectorHold, Tensor]:
+        """Each slot is one tensor, so an active one lacks no part."""
+        return {self._layers[slot]: cast(Tensor, vector[0]) for slot, vector in vectors.items()}
+
+    def _filter(self, updates: Mapping[int, Vector]) -> None:
+        filter_updates_(self._by_layer(updates), rescale=self._commit == "step")
+
+    def _learn(self, gradients: Mapping[int, Vector], divisor: Tensor | None) -> None:
+        learn_gradients(self._by_layer(gradients), divisor, self._decay())
+        for slot in gradients:
+            self._count_use(slot)
 
     def _count_use(self, slot: int) -> None:
         layer = self._layers[slot]
