@@ -81,7 +81,7 @@ def rounds(architecture: str) -> Iterator[list[Stage]]:
         ),
         Stage(
             "tests",
-            python(f"{pytest} python_tests/training python_tests/replay -n 8"),
+            python(f"{pytest} python_tests/training python_tests/replay python_tests/gpu -n 10"),
             90,
             tests_ran,
         ),
