@@ -9,6 +9,7 @@ from ogl_ext.adaxpert.first_model import FIRST_SHARE, modest
 from ogl_ext.adaxpert.history import History
 from ogl_ext.adaxpert.settings import AdaptSettings
 from ogl_ext.config.command import Invocation
+from ogl_ext.config.effort import EFFORTS, effort_on
 from ogl_ext.config.flags import Values
 from ogl_ext.config.settings import LOCAL, SOURCES, Settings
 from ogl_ext.deploy.model_file import Classifier, load_model
@@ -37,6 +38,7 @@ class Call:
     history: History
     given: Values  # which the next call inherits
     start: Architecture  # the first model's architecture
+    elsewhere: tuple[Settings, ...]  # what the preset gives on other kinds of device
 
     @classmethod
     def prepare(
@@ -51,7 +53,10 @@ class Call:
                     f"--channels is {asked}, but the supernet in {history.path} has {channels}, "
                     "and it persists. Leave it out, or choose another --out."
                 )
-        values = invocation.fitted_to(setup.space, setup.data) | fixed
+        fitted = {
+            each: invocation.fitted_to(setup.space, setup.data, each) | fixed for each in EFFORTS
+        }
+        values = fitted.pop(effort_on(setup.device, setup.data))
         setup = replace(setup, settings=Settings.of(values))
         setup.limits.check()
         if isinstance(setup.space, PretrainedSpace):
@@ -60,22 +65,26 @@ class Call:
         if history.current is None and not setup.limits.allows(start):
             raise InputError("--start is over --max-params or --max-madds. Raise the limit.")
         check_memory(setup, setup.limits.largest(), start)
-        return cls(setup, AdaptSettings.of(values), history, invocation.given, start)
+        elsewhere = tuple(map(Settings.of, fitted.values()))
+        return cls(setup, AdaptSettings.of(values), history, invocation.given, start, elsewhere)
 
     def load_model(self, folder: Path) -> Classifier:
         return load_model(folder, self.setup.device, backend=self.setup.backend_request)
 
     def begun(self, folder: Path, architecture: Any = None) -> Run | None:
-        """The run in `folder`, if it is this very work, finished or not."""
+        """The run in `folder`, if it is this very work, finished or not, from whichever device."""
         if not is_run(folder):
             return None
         stored = read_json(folder / CONFIG)
         # Settings that are newer than the folder keep their old behaviour, unless given.
         known = stored.get("settings", {}).keys() | self.given.keys()
-        values = {name: v for name, v in self.setup.settings.values().items() if name in known}
-        run = self._run(replace(self.setup, settings=Settings.of(values)), folder, architecture)
-        run.stored = stored
-        return run if _identity(stored) == _identity(run.config) else None
+        for settings in (self.setup.settings, *self.elsewhere):
+            values = {name: v for name, v in settings.values().items() if name in known}
+            run = self._run(replace(self.setup, settings=Settings.of(values)), folder, architecture)
+            if _identity(stored) == _identity(run.config):
+                run.stored = stored
+                return run
+        return None
 
     def complete(
         self, folder: Path, phases: Mapping[str, Phase], architecture: Any = None, title: str = ""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ogl_ext.adaxpert.distances import DISTANCES
+from ogl_ext.config.effort import Effort
 from ogl_ext.config.flags import Section, Values, setting
 from ogl_ext.config.presets import fine_tuning, quick_batch_size, quick_training
 from ogl_ext.config.settings import Settings
@@ -33,30 +34,25 @@ class AdaptSettings(Section):
     controller_weight_decay: float = setting(0.0, "the controller's weight decay", low=0, high=1)
 
 
-def adapt_preset(space: Space, task: Task, images: int, chosen: Settings) -> Values:
+def adapt_preset(space: Space, task: Task, images: int, chosen: Settings, effort: Effort) -> Values:
     if isinstance(space, PretrainedSpace):
-        controller = {"candidates": 120, "screen_images": 128, "finalists": 6}
-        return fine_tuning(images, chosen) | controller | {"sampler": "random", "method": "none"}
-    preset = _PAPER if chosen.run.preset == "paper" else _quick(images)
+        controller = {"screen_images": effort.adapt_scoring.screen_images, "finalists": 6}
+        plain = {"sampler": "random", "method": "none"}
+        return fine_tuning(task, images, chosen, effort) | controller | plain
+    preset = _PAPER if chosen.run.preset == "paper" else _quick(task, images, effort)
     return {"space": SPACE, "method": "none", "weight_decay": 5e-5} | preset
 
 
-def _quick(images: int) -> Values:
-    """Minutes on a small CPU."""
-    batch_size = quick_batch_size(images)
-
-    def steps(epochs: int, most: int) -> int:
-        return max(200, min(epochs * images // batch_size, most))
-
-    return quick_training(images, steps(epochs=30, most=1200) * batch_size) | {
+def _quick(task: Task, images: int, effort: Effort) -> Values:
+    batch_size = quick_batch_size(task, images, effort)
+    retrain_images = effort.steps(effort.adapt_retraining, images, batch_size) * batch_size
+    return quick_training(images, retrain_images, batch_size) | {
         "channels": 4,
-        "steps": steps(epochs=15, most=300),
+        "steps": effort.steps(effort.adapt_supernet, images, batch_size),
         "lr": 0.035,
-        "candidates": 240,
-        "screen_images": 128,
+        **effort.adapt_scoring._asdict(),
         "calibration_batches": 1,
         "finalists": 6,
-        "final_images": 2000,
         "retrain_channels": 4,
     }
 

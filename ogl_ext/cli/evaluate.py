@@ -8,6 +8,7 @@ from typing import Any
 from ogl_ext.cli.model_flags import add_model_flags
 from ogl_ext.deploy.evaluation import SPLITS, evaluate_model
 from ogl_ext.engine.display import Display, printable
+from ogl_ext.engine.memory import naming_flags_when_out_of_memory
 from ogl_ext.errors import InputError
 from ogl_ext.report.evaluation import which_images
 
@@ -32,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--device", default="auto", help="auto, cpu, cuda or cuda:N")
 
 
+@naming_flags_when_out_of_memory(flags=())
 def run(arguments: argparse.Namespace) -> None:
     if arguments.mistakes < 0:
         raise InputError(f"--mistakes is {arguments.mistakes}. Give 0 or more.")

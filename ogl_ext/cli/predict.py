@@ -7,6 +7,7 @@ from ogl_ext.cli.model_flags import add_model_flags
 from ogl_ext.deploy.predict import Prediction, predict
 from ogl_ext.deploy.predictor import open_model
 from ogl_ext.engine.display import Display, printable
+from ogl_ext.engine.memory import naming_flags_when_out_of_memory
 from ogl_ext.errors import InputError
 
 
@@ -19,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--device", default="auto", help="auto, cpu, cuda or cuda:N")
 
 
+@naming_flags_when_out_of_memory(flags=())
 def run(arguments: argparse.Namespace) -> None:
     if arguments.top < 1:
         raise InputError(f"--top {arguments.top} shows no class. Give 1 or more.")

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from ogl_ext.config.effort import Effort
 from ogl_ext.config.file import read_settings
 from ogl_ext.config.flags import Flag, Section, Values, checked, dashed, setting
 from ogl_ext.config.precedence import resolve
@@ -49,10 +50,10 @@ class Invocation:
         reading = reading_preset(Settings.of(resolve(self.given, run=self.inherited)))
         return resolve(self.given, run=self.inherited, preset=(preset or {}) | reading)
 
-    def fitted_to(self, space: Space, data: Data) -> Values:
-        """Every value, with the command's preset for this space and data."""
-        chosen = Settings.of(self.values())
-        return self.values(self.command.preset(space, task_of(data), len(data.train), chosen))
+    def fitted_to(self, space: Space, data: Data, effort: Effort) -> Values:
+        """Every value, with the command's preset for this space, data and device."""
+        chosen, images = Settings.of(self.values()), len(data.train)
+        return self.values(self.command.preset(space, task_of(data), images, chosen, effort))
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ class Command:
         out, file = flags.pop("out", None), flags.pop("settings", None)
         if resume and out is None:
             raise InputError("--resume needs --out, naming the run's folder.")
-        written = {} if file is None else self._read(Path(file))
+        written = {} if file is None else self._read(Path(file), flags)
         if flags.keys() & _SPACE_FLAGS:
             # The file's weights belong to its own model, if it names one.
             spaces = [_with_pretrained_space(each).get("space") for each in (flags, written)]
@@ -98,9 +99,9 @@ class Command:
             )
         return checked(values, self.flags, self.name)
 
-    def _read(self, file: Path) -> Values:
+    def _read(self, file: Path, flags: Values) -> Values:
         """One file can serve several commands, so another command's settings are passed over."""
-        written = read_settings(file)
+        written = read_settings(file, flags)
         if written.keys().isdisjoint(self.short_names.values()):
             written = self._in_full(written)
         return self.checked({name: v for name, v in written.items() if name in self.flags})

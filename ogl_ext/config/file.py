@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from ogl_ext.config.flags import Values, checked
+from ogl_ext.config.machine import for_this_machine
 from ogl_ext.config.settings import FLAGS, with_defaults
 from ogl_ext.errors import InputError
 from ogl_ext.runs import read_json, read_text
@@ -13,8 +14,8 @@ _LINE = re.compile(r"""["']?([\w-]+)["']?\s*[=:;\t]\s*(.*)""")
 _QUOTED = re.compile(r"""(["'])(.*?)\1\s*;*\s*(#.*)?""")
 
 
-def read_settings(path: Path) -> Values:
-    """The checked settings in the file at `path`."""
+def read_settings(path: Path, flags: Values | None = None) -> Values:
+    """The checked settings in the file at `path`. `flags` are those that were given beside it."""
     text = read_text(path)
     stored = read_json(path) if text.lstrip().startswith("{") else None
     try:
@@ -25,7 +26,7 @@ def read_settings(path: Path) -> Values:
         stored.pop("format_version", None)
         settings = stored["settings"] if isinstance(stored.get("settings"), dict) else stored
         if "command" in stored:  # a run's config.json leaves nothing to the preset, even a null
-            return with_defaults(settings)
+            return for_this_machine(with_defaults(settings), flags or {})
         return {name: v for name, v in checked(settings, FLAGS).items() if v is not None}
     except InputError as error:
         raise InputError(f"--settings {path}: {error}") from None

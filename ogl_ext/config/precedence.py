@@ -14,6 +14,11 @@ _PLANNED_BY_MINUTES = [
 _USUAL = {"sgd": {"lr": 0.025, "weight_decay": 3e-4}, "adamw": {"lr": 2e-3, "weight_decay": 0.05}}
 
 
+def trial_batch_size(retraining: int) -> int:
+    """A trial's rate follows its batch's share of the retraining's, so that share is kept."""
+    return max(retraining // 2, 32)
+
+
 def resolve(
     flags: Mapping[str, Any],
     *,
@@ -44,6 +49,9 @@ def _consequences(design: Mapping[str, Any], given: Mapping[str, Any]) -> Values
         values |= {"zoom": 0.0, "turn": 0.0}
     if "batch_size" in given:
         values["retrain_batch_size"] = given["batch_size"]
+    batch_size = {**values, **given}.get("retrain_batch_size")
+    if batch_size and "trial_batch_size" in design:
+        values["trial_batch_size"] = min(design["trial_batch_size"], trial_batch_size(batch_size))
     if given.get("steps") and design.get("trial_steps"):
         values["trial_steps"] = min(design["trial_steps"], given["steps"])
     for prefix in _TRAININGS:

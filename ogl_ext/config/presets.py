@@ -1,10 +1,12 @@
-"""The presets. They depend on the data's size and shape, and never on the clock or the machine."""
+"""The presets. They depend on the data and on the kind of device, and never on the clock."""
 
 from collections.abc import Callable
 from statistics import mean
 
+from ogl_ext.config.effort import Effort, Length, grown_batch
 from ogl_ext.config.flags import Values
 from ogl_ext.config.plugins import option_defaults, split_options
+from ogl_ext.config.precedence import trial_batch_size
 from ogl_ext.config.settings import Settings
 from ogl_ext.data import Data
 from ogl_ext.data.versions import NEWEST
@@ -15,8 +17,9 @@ from ogl_ext.spaces.cell_space import CellSpace
 from ogl_ext.spaces.pretrained import PREFIX, PretrainedSpace
 from ogl_ext.training import seeded_generator
 
-# Takes the space, the task, the number of training images, and the settings without a preset.
-Preset = Callable[[Space, Task, int, Settings], Values]
+# Takes the space, the task, the number of training images, the settings without a preset, and the
+# device's effort.
+Preset = Callable[[Space, Task, int, Settings, Effort], Values]
 
 IMAGENET_SIDE = 224
 
@@ -27,14 +30,9 @@ _QUICK_SIZES = {
     "nb201": (Size(cells=3, channels=8), Size(cells=5, channels=16)),
     "mobilenet": (Size(cells=5, channels=4), Size(cells=5, channels=8)),
 }
-# Each phase ends at the first of these: forward multiply-adds in all, and epochs.
-_SUPERNET_BUDGET = 1000e9, 30
-_RETRAIN_BUDGET = 3500e9, 40
-# Warping keeps photos fresh for longer, so they gain from more epochs.
-_PHOTO_BUDGET = 3200e9, 120
 _LEAST_PHOTO_SIDE = 48
-_LEAST_STEPS, _MOST_SUPERNET_STEPS = 200, 3000
 _TRIAL_STEPS, _MOST_TRIALS = 100, 30
+_SHORT_SEARCH_CANDIDATES = 100
 _LEAST_SIDE_TO_HALVE = 28
 # Regularisation pays only when the network sees each image this many times.
 _MANY_EPOCHS = 20
@@ -60,16 +58,16 @@ def _default_method(chosen: Settings) -> str:
     return "ogl-filter" if given & option_defaults(OglFilter).keys() else "ogl"
 
 
-def quick_training(images: int, retrain_images: float) -> Values:
+def quick_training(images: int, retrain_images: float, batch_size: int) -> Values:
     """What the quick presets of `search` and `adapt` share."""
     return {
         "shift": 1 / 8 if retrain_images >= _MANY_EPOCHS * images else 1 / 24,
         "padding": "reflect",
-        "batch_size": quick_batch_size(images),
+        "batch_size": batch_size,
         "warmup": 0.05,
         "nesterov": True,
-        "retrain_batch_size": quick_batch_size(images),
-        "retrain_steps": round(retrain_images / quick_batch_size(images)),
+        "retrain_batch_size": batch_size,
+        "retrain_steps": round(retrain_images / batch_size),
         "retrain_lr": 0.1,
         "retrain_warmup": 0.1,
         "retrain_nesterov": True,
@@ -81,35 +79,32 @@ def quick_training(images: int, retrain_images: float) -> Values:
     }
 
 
-def quick_batch_size(images: int) -> int:
-    return 64 if images >= 1000 else 32
+def quick_batch_size(task: Task, images: int, effort: Effort) -> int:
+    return grown_batch(64 if images >= 1000 else 32, effort.largest_batch, task, images)
 
 
-def quick(space: Space, task: Task, images: int, chosen: Settings) -> Values:
-    """Minutes on a small CPU: short schedules at a high rate, with light regularisation."""
+def quick(space: Space, task: Task, images: int, chosen: Settings, effort: Effort) -> Values:
+    """Minutes: short schedules at a high rate, with light regularisation."""
     published = space.search_size, space.default_size(task)
     supernet, network = _QUICK_SIZES.get(space.name, published)
-    batch_size = quick_batch_size(images)
+    batch_size = quick_batch_size(task, images, effort)
 
-    def images_seen(size: Size, budget: tuple[float, int], share: float = 1) -> float:
+    def images_seen(size: Size, length: Length, share: float = 1) -> float:
         generator = seeded_generator(0, "typical cost")
         madds = mean(space.cost(space.sample(generator), task, size).madds for _ in range(16))
-        return max(
-            min(budget[0] / max(share * madds, 1), budget[1] * images), _LEAST_STEPS * batch_size
-        )
+        return effort.images_seen(length, images, batch_size, share * madds)
 
     # Other spaces fit their strides to the image, and would be left with maps of a pixel or two.
     usually_halved = isinstance(space, CellSpace) and worth_halving(task)
     asked = chosen.supernet
     halved = usually_halved if asked.half_resolution is None else asked.half_resolution
-    supernet_images = images_seen(supernet, _SUPERNET_BUDGET, 1 / 4 if halved else 1)
-    steps = min(round(supernet_images / batch_size), _MOST_SUPERNET_STEPS)
+    steps = round(images_seen(supernet, effort.supernet, 1 / 4 if halved else 1) / batch_size)
     photos = has_photo_size(task)
-    retrain_images = images_seen(network, _PHOTO_BUDGET if photos else _RETRAIN_BUDGET)
+    retrain_images = images_seen(network, effort.photo_retraining if photos else effort.retraining)
     if chosen.selection.minutes and chosen.retraining.steps:
         retrain_images = chosen.retraining.steps * batch_size
     long = retrain_images >= _MANY_EPOCHS * images
-    values = quick_training(images, retrain_images) | {
+    values = quick_training(images, retrain_images, batch_size) | {
         "sampler": "tournament",
         "method": _default_method(chosen),
         "align": True,
@@ -123,7 +118,7 @@ def quick(space: Space, task: Task, images: int, chosen: Settings) -> Values:
         "channels": supernet.channels,
         "steps": steps,
         "lr": 0.1,
-        "candidates": 300 if steps >= 1000 else 100,
+        "candidates": effort.scoring.candidates if steps >= 1000 else _SHORT_SEARCH_CANDIDATES,
         "selection": "loss",
         # GDAS derives its own candidate.
         "generations": 0 if asked.sampler == "gdas" else 8,
@@ -132,8 +127,9 @@ def quick(space: Space, task: Task, images: int, chosen: Settings) -> Values:
         "trial_steps": _TRIAL_STEPS,
         # A playoff takes about as many steps again, which only a long search can spare.
         "playoff": 7 if steps >= 2000 else 0,
-        "screen_images": 768,
-        "final_images": 2500,
+        "trial_batch_size": trial_batch_size(batch_size),
+        "screen_images": effort.scoring.screen_images,
+        "final_images": effort.scoring.final_images,
         "retrain_cells": network.cells,
         "retrain_channels": network.channels,
     }
@@ -146,32 +142,27 @@ def quick(space: Space, task: Task, images: int, chosen: Settings) -> Values:
     return values
 
 
-def fine_tuning(images: int, chosen: Settings) -> Values:
+def fine_tuning(task: Task, images: int, chosen: Settings, effort: Effort) -> Values:
     """The quick preset of a pretrained space."""
     if chosen.run.preset == "paper":
         raise InputError("--preset paper trains from scratch. Leave it out with --pretrained.")
-
-    def steps(epochs: int, most: int) -> int:
-        return min(max(epochs * images // _TUNING_BATCH, _LEAST_STEPS), most)
-
-    both: Values = {"batch_size": _TUNING_BATCH, "optimizer": "adamw", "weight_decay": 0.05}
-    values = quick_training(images, _MANY_EPOCHS * images)
+    batch_size = grown_batch(_TUNING_BATCH, effort.largest_tuning_batch, task, images)
+    both: Values = {"batch_size": batch_size, "optimizer": "adamw", "weight_decay": 0.05}
+    values = quick_training(images, _MANY_EPOCHS * images, batch_size)
     return (
         values
+        | effort.pretrained_scoring._asdict()
         | {prefix + name: v for prefix in ("", "retrain_") for name, v in both.items()}
         | {
             "sampler": "within-limits",
             "method": _default_method(chosen),
-            "steps": steps(epochs=12, most=1500),
+            "steps": effort.steps(effort.pretrained_supernet, images, batch_size),
             "lr": 3e-3,
             "half_resolution": False,
             "selection": "inherited",
-            "candidates": 120,
             "generations": 0 if chosen.supernet.sampler == "gdas" else 8,
             "finalists": 1,
-            "screen_images": 512,
-            "final_images": 2500,
-            "retrain_steps": steps(epochs=40, most=4000),
+            "retrain_steps": effort.steps(effort.tuning, images, batch_size),
             "retrain_lr": 3e-3,
             "retrain_warmup": 0.05,
             "zoom": 0.3,
@@ -182,7 +173,7 @@ def fine_tuning(images: int, chosen: Settings) -> Values:
     )
 
 
-def paper(space: Space, task: Task, images: int, chosen: Settings) -> Values:
+def paper(space: Space, task: Task, images: int, chosen: Settings, effort: Effort) -> Values:
     """The OGL paper's settings and, where it is silent, those of the work that it follows."""
     network = space.default_size(task)
     values: Values = {
@@ -229,10 +220,12 @@ def paper(space: Space, task: Task, images: int, chosen: Settings) -> Values:
 PRESETS = {"quick": quick, "paper": paper}
 
 
-def search_preset(space: Space, task: Task, images: int, chosen: Settings) -> Values:
+def search_preset(
+    space: Space, task: Task, images: int, chosen: Settings, effort: Effort
+) -> Values:
     if isinstance(space, PretrainedSpace):
-        return fine_tuning(images, chosen)
-    return PRESETS[chosen.run.preset](space, task, images, chosen)
+        return fine_tuning(task, images, chosen, effort)
+    return PRESETS[chosen.run.preset](space, task, images, chosen, effort)
 
 
 def reading_preset(chosen: Settings) -> Values:

@@ -69,6 +69,7 @@ class TrainingBatches:
         self._balance = balance
         self._augmentation = augmentation or Augmentation()
         self._device = torch.device(device)
+        self._is_resident = split.pool.settle_on(self._device)
         self._own = slice(rank * share, (rank + 1) * share)
         self._fill = torch.tensor(self._augmentation.fill, device=self._device)
         self._order: tuple[int, np.ndarray] | None = None
@@ -77,7 +78,7 @@ class TrainingBatches:
     def batch(self, step: int) -> Batch:
         pool, device = self._split.pool, self._device
         positions, draws = self._plan(step)
-        if pool.streamed:
+        if not self._is_resident:
             pixels = _send(self._streamed(step), device)
             rows = torch.arange(len(positions), device=device)
         else:
@@ -123,7 +124,7 @@ def evaluation_batches(
     if len(edges) > 2 and edges[-1] - edges[-2] == 1 < batch_size:
         del edges[-2]
     chunks = [split.positions[start:stop] for start, stop in pairwise(edges)]
-    if pool.streamed:
+    if not pool.settle_on(device):
         batches = (_send(pixels, device) for pixels in in_order(pool.read, chunks))
     else:
         batches = (pool.on(device).index_select(0, _send(chunk, device)) for chunk in chunks)

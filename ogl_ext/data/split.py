@@ -12,6 +12,9 @@ from ogl_ext.data.images import ArrayImages, Images
 from ogl_ext.data.preprocessing import Box, Preprocessing
 from ogl_ext.data.workers import Progress, for_each_image
 
+# Of a GPU's free memory, the images may take this much. Training needs the rest.
+_GPU_SHARE = 0.25
+
 
 class Pool:
     """Every image of a data set, streamed from its source until `hold_in_memory` is called."""
@@ -31,6 +34,7 @@ class Pool:
         self._collections = list(collections)
         self._starts = np.cumsum([0, *(len(images.keys) for images in collections)])
         self._held: dict[torch.device, torch.Tensor] = {}
+        self._too_small: set[torch.device] = set()
 
     @property
     def streamed(self) -> bool:
@@ -49,6 +53,20 @@ class Pool:
                 held[position] = image
         self._held[torch.device("cpu")] = torch.from_numpy(held)
         self._collections.clear()
+
+    def settle_on(self, device: torch.device) -> bool:
+        """Copy the held images to the device if they fit, and say whether they are there."""
+        if self.streamed or device in self._too_small:
+            return False
+        if device.type == "cuda" and device not in self._held:
+            # What torch has reserved, and does not use, is free too.
+            spare = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+            free = torch.cuda.mem_get_info(device)[0] + spare
+            if self.on(torch.device("cpu")).nbytes > _GPU_SHARE * free:
+                self._too_small.add(device)
+                return False
+        self.on(device)
+        return True
 
     def on(self, device: torch.device) -> torch.Tensor:
         """All held images as N×H×W×C bytes, copied to the device the first time."""

@@ -1,24 +1,30 @@
 """Running out of memory is foreseen where possible, and reported with the flags to lower."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
+from ogl_ext.config.flags import dashed
 from ogl_ext.engine.setup import Setup
 from ogl_ext.errors import InputError
 from ogl_ext.layers import set_backend
 from ogl_ext.spaces import Architecture, Size
 from ogl_ext.training import seeded
 
-_REMEDY = (
-    "Start a new run with a lower --batch-size or --image-size, or with fewer --channels or "
-    "--cells (for the retrained network: --retrain-channels, --retrain-cells)."
+_SIZES = ("batch_size", "image_size", "channels", "cells")
+_TO_LOWER = (*_SIZES, "retrain_batch_size", "retrain_channels", "retrain_cells")
+# cuBLAS and cuDNN have errors of their own.
+_GPU_SIGNS = (
+    "CUDA out of memory",
+    "CUDA error: out of memory",
+    "_ALLOC_FAILED",
+    "ALLOCATION_FAILED",
 )
-_SIGNS = ("can't allocate memory", "out of memory", "bad_alloc", "not enough memory")
+_SIGNS = ("can't allocate memory", "out of memory", "bad_alloc", "not enough memory", *_GPU_SIGNS)
 # No network here keeps this many bytes per multiply-add, so smaller runs need no probe.
 _BYTES_PER_MADD = 8
 # The probe counts what stock layers keep. The native ones keep less.
@@ -26,15 +32,36 @@ _NATIVE_SHARE = 0.5
 _PROBE_IMAGES = 2
 
 
+class _OutOfMemoryError(InputError):
+    """Its cause is the failed allocation."""
+
+
+def _remedy(flags: Collection[str]) -> str:
+    names = ", ".join(dashed(name) for name in _TO_LOWER if name in flags)
+    return f"Start again with a lower value for one of: {names}."
+
+
 @contextmanager
-def naming_flags_when_out_of_memory() -> Iterator[None]:
+def naming_flags_when_out_of_memory(flags: Collection[str]) -> Iterator[None]:
+    """`flags` are those that the command has. Of nested commands, the outermost one advises."""
     try:
         yield
-    except (MemoryError, RuntimeError) as error:
-        certain = isinstance(error, MemoryError | torch.OutOfMemoryError)
-        if certain or any(sign in str(error) for sign in _SIGNS):
-            raise InputError(f"Out of memory. {_REMEDY}") from error
-        raise
+    except (MemoryError, RuntimeError, _OutOfMemoryError) as error:
+        cause = error.__cause__ if isinstance(error, _OutOfMemoryError) else error
+        on_gpu = isinstance(cause, torch.OutOfMemoryError) or _has_any(cause, _GPU_SIGNS)
+        if not (on_gpu or isinstance(cause, MemoryError) or _has_any(cause, _SIGNS)):
+            raise
+        advice = [f"Out of memory{' on the GPU' * on_gpu}."]
+        if any(name in flags for name in _TO_LOWER):
+            advice.append(_remedy(flags))
+        if on_gpu:
+            graphs = "--no-cuda-graphs, " * ("cuda_graphs" in flags)
+            advice.append(f"You can try {graphs}--device cpu, or ending other programs on the GPU.")
+        raise _OutOfMemoryError(" ".join(advice)) from cause
+
+
+def _has_any(error: BaseException | None, signs: Collection[str]) -> bool:
+    return any(sign in str(error) for sign in signs)
 
 
 def check_memory(
@@ -63,7 +90,7 @@ def _check(setup: Setup, architecture: Architecture, size: Size, batch_size: int
         raise InputError(
             f"Out of memory: {images} images through {size.cells} cells of {size.channels} "
             f"channels need about {needed / 1e9:.2g} GB, and there are {available / 1e9:.2g} GB. "
-            + _REMEDY
+            + _remedy(_TO_LOWER)
         )
 
 

@@ -10,7 +10,7 @@ import torch
 
 from ogl_ext import __version__
 from ogl_ext.config.flags import Values, dashed
-from ogl_ext.config.settings import SOURCES, with_defaults
+from ogl_ext.config.settings import LOCAL, SOURCES, with_defaults
 from ogl_ext.data import Data
 from ogl_ext.engine.setup import Setup
 from ogl_ext.errors import InputError
@@ -18,8 +18,8 @@ from ogl_ext.runs import read_json
 from ogl_ext.spaces.table import is_built_in
 
 CONFIG = "config.json"
-# These cannot change a result. The data may move, since its content is compared.
-_FREE_ON_RESUME = {"quiet", "checkpoint_seconds", "cuda_graphs", "weights", *SOURCES}
+# A run may move to another machine. So may its data, since the content is compared.
+_FREE_ON_RESUME = {*LOCAL, "weights", *SOURCES}
 
 
 def describe_run(setup: Setup, command: str) -> Values:
@@ -30,6 +30,7 @@ def describe_run(setup: Setup, command: str) -> Values:
         "settings": setup.settings.values(),
         "architecture": None,  # set by a job that is given one
         "data": {"name": data.name, "samples": data.samples, "fingerprint": data.fingerprint},
+        "device": setup.device.type,
         "backend": setup.backend,
         "processes": setup.group.size,
         "threads": torch.get_num_threads(),
@@ -87,10 +88,11 @@ def check_same_run(run: Path, stored: Values, current: Values, data: Data) -> li
     if (processes := stored.get("processes")) != current["processes"]:
         differences.append(f"it had {processes} processes, not {current['processes']}")
     _refuse(run, differences)
+    stored = {"device": current["device"]} | stored  # release 0.1 did not store it
     return [
         f"The run began with {name} {stored.get(name)} and continues with {current[name]}, "
         "so it may not match an unbroken run bit for bit."
-        for name in ("backend", "threads", "versions")
+        for name in ("device", "backend", "threads", "versions")
         if stored.get(name) != current[name]
     ]
 

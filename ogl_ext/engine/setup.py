@@ -22,6 +22,8 @@ from ogl_ext.training import Group, Inputs, Scorer, seeded
 
 # Each model of a frontier has this share of the next one's cost, where the space allows it.
 FRONTIER_STEP = 0.5
+# Scoring keeps no activations, and on a GPU its time goes by the number of passes.
+_GPU_SCORING_BATCHES = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,6 +130,8 @@ class Setup:
     def scorer(self, supernet: Network, stop: int | None = None, start: int = 0) -> Scorer:
         """Scores on the validation images from `start` to `stop`; by default, the finalists'."""
         valid, batch_size = self.search_splits[1], self.settings.supernet.batch_size
+        if self.device.type == "cuda":
+            batch_size *= _GPU_SCORING_BATCHES
         inputs, stop = self.supernet_inputs, stop or self.settings.selection.final_images
         return Scorer(
             supernet,
@@ -150,6 +154,8 @@ class Setup:
                 for architecture in architectures:
                     network = self._placed(self.space.network(architecture, task, size))
                     network.eval()(functional.avg_pool2d(images, 2))
+        except torch.OutOfMemoryError:
+            raise
         except (RuntimeError, ValueError, AssertionError):
             return False
         return True

@@ -9,7 +9,9 @@ from pathlib import Path
 import torch
 
 from ogl_ext.config.command import PYTHON_OBJECT, Invocation
+from ogl_ext.config.effort import effort_on
 from ogl_ext.config.flags import Values, dashed
+from ogl_ext.config.machine import CUDA_ONLY, for_this_machine
 from ogl_ext.config.settings import SOURCES, DataSettings, RunSettings, Settings
 from ogl_ext.data import Data, Preprocessing, load_data
 from ogl_ext.data.readers.named import NAMES
@@ -33,7 +35,10 @@ def start(invocation: Invocation, space: Space | None = None) -> Iterator[Run]:
         stored = group.from_leader(lambda: _stored_config(invocation))
         if stored is not None and invocation.out is not None:
             asked = {name: value for name, value in invocation.given.items() if value is not None}
-            given = record.stored_settings(invocation.out, stored, {"quiet": False} | asked)
+            # A run that named its GPU moves to the CPU only if it is told to.
+            asked = {"quiet": False, "device": stored["settings"]["device"]} | asked
+            portable = stored | {"settings": for_this_machine(stored["settings"], asked)}
+            given = record.stored_settings(invocation.out, portable, asked)
             invocation = replace(invocation, given=given)
         with isolated(invocation):
             yield Run(
@@ -46,7 +51,8 @@ def isolated(invocation: Invocation) -> Iterator[None]:
     """The loop seeds torch's default generators; a caller in Python gets its own state back."""
     device = _device(invocation)
     own_random_state = torch.random.fork_rng([device] if device.type == "cuda" else [])
-    with own_random_state, torch.enable_grad(), naming_flags_when_out_of_memory():
+    advice = naming_flags_when_out_of_memory(invocation.command.flags)
+    with advice, own_random_state, torch.enable_grad():
         yield
 
 
@@ -58,7 +64,7 @@ def prepare(
 ) -> Setup:
     """Read the data, and fill in from the command's preset every setting that is not given."""
     chosen, device = Settings.of(invocation.values()), _device(invocation)
-    for name in ("bf16", "channels_last"):
+    for name in CUDA_ONLY:
         if getattr(chosen.run, name) and device.type != "cuda":
             raise InputError(
                 f"{dashed(name)} is for CUDA, but the device is the CPU. Leave it out."
@@ -71,7 +77,8 @@ def prepare(
         raise InputError("--weights is for a pretrained model. Add --pretrained, or leave it out.")
     display = Display(quiet=chosen.run.quiet or not group.is_leader)
     data = read_data(chosen.data, invocation.objects, display, like)
-    settings = Settings.of(with_full_paths(invocation.fitted_to(space, data)))
+    values = invocation.fitted_to(space, data, effort_on(device, data))
+    settings = Settings.of(with_full_paths(values))
     searched = space.valid_only() if settings.selection.valid_genotypes else space
     return Setup(settings, data, searched, device, backend, group, display)
 

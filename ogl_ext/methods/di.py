@@ -1,6 +1,7 @@
 """Disturbance-immune updates (Niu et al., 2021), on the projector of Zeng et al. (2019)."""
 
 from contextlib import ExitStack
+from itertools import compress
 from typing import Any
 
 import torch
@@ -57,7 +58,10 @@ class Projector:
     def rank_share(self) -> Tensor:
         """P's trace over its size: 1 for the identity, and 0 once the layer can learn nothing."""
         if self._rank_share is None:
-            inverse = torch.cholesky_inverse(self._factor())
+            factor = self._factor()
+            # `cholesky_inverse` would wait for the device, to check its status.
+            identity = torch.ones_like(factor[:, 0]).diag_embed()
+            inverse = torch.cholesky_solve(identity, factor)
             self._rank_share = inverse.diagonal(dim1=1, dim2=2).mean()
         return self._rank_share
 
@@ -150,7 +154,9 @@ class Di(Method):
         return matrices * sum(projector.sums[0].nbytes for projector in self.projectors.values())
 
     def metrics(self) -> dict[str, float | Tensor]:
-        shares = [p.rank_share() for p in self.projectors.values() if p.sums[0].any()]
+        flags = [projector.sums[0].any() for projector in self.projectors.values()]
+        used = compress(self.projectors.values(), torch.stack(flags).tolist() if flags else ())
+        shares = [projector.rank_share() for projector in used]
         return {"projector_rank": torch.stack(shares).mean() if shares else 1.0}
 
     def state_dict(self) -> dict[str, Any]:

@@ -3,9 +3,11 @@
 import math
 from typing import NamedTuple
 
+import torch
+
 from ogl_ext.engine.setup import Setup
 from ogl_ext.spaces import Architecture
-from ogl_ext.training import Scorer, capacity, seeded
+from ogl_ext.training import Inputs, Scorer, capacity, seeded
 
 _CAPACITY_IMAGES = 4
 
@@ -25,9 +27,11 @@ def gather(
     score = scorer.score(architecture)
     if not with_capacity:
         return Evidence(*score)
-    (images,) = setup.inputs.calibration(setup.search_splits[0], _CAPACITY_IMAGES, 1)
+    # For so few images, sending each network to a GPU would cost more than it saves.
+    inputs = Inputs(setup.data, torch.device("cpu"))
+    (images,) = inputs.calibration(setup.search_splits[0], _CAPACITY_IMAGES, 1)
     with seeded(setup.seed, "capacity"):
         network = setup.space.network(
             setup.space.live(architecture), setup.task, setup.network_size
         )
-        return Evidence(*score, capacity(network.to(setup.device), images))
+        return Evidence(*score, capacity(network, images))

@@ -22,8 +22,11 @@ def recalibrate(network: nn.Module, batches: Iterable[Tensor]) -> None:
     network.eval()
     for norm in momenta:
         norm.reset_running_stats()
-        norm.momentum, norm.training = None, True
-    for images in batches:
+        norm.training = True
+    for seen, images in enumerate(batches, start=1):
+        for norm in momenta:
+            # A momentum of None does the same, but reads each norm's count from the device.
+            norm.momentum = 1 / seen
         network(images)
     for norm, momentum in momenta.items():
         norm.momentum = momentum

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import torch
 
 from ogl_ext.config.command import Invocation
+from ogl_ext.config.effort import effort_on
 from ogl_ext.config.flags import Values
 from ogl_ext.config.settings import Settings
 from ogl_ext.engine.record import CONFIG
@@ -78,7 +79,8 @@ def plan_minutes(run: Run, invocation: Invocation, began: float) -> None:
             )
     if is_open:
         schedule["retrain_steps"] = max(int(retraining / speeds.retraining_step), _LEAST_STEPS)
-    planned = replace(invocation, given=given | schedule).fitted_to(setup.space, setup.data)
+    effort = effort_on(setup.device, setup.data)
+    planned = replace(invocation, given=given | schedule).fitted_to(setup.space, setup.data, effort)
     run.setup = replace(setup, settings=Settings.of(with_full_paths(planned)))
     run.config["settings"] = run.setup.settings.values()
     if is_open:
@@ -198,7 +200,8 @@ def _seconds_a_call(setup: Setup, work: Callable[[], object]) -> float:
             torch.cuda.synchronize(setup.device)
         return setup.group.from_leader(lambda: (time.monotonic() - start) / calls)
 
-    timed(1)
+    # A GPU's first calls also load kernels and capture graphs.
+    timed(1 + _PROBE_CALLS // 5 * (setup.device.type == "cuda"))
     calls = min(max(round(_PROBE_SECONDS / timed(1)), 1), _PROBE_CALLS // 2)
     # The first calls also pay for fresh memory, which a long phase does only once.
     return min(timed(calls), timed(calls))

@@ -49,10 +49,13 @@ class RankingSettings(Section):
     seed: int = setting(0, "seed of that draw", low=0, high=2**32 - 1)
 
 
-@naming_flags_when_out_of_memory()
 def run_ranking(folder: str | os.PathLike[str], **flags: Any) -> None:
     """Write `ranking.csv`, `.json` and `.png` into a search's folder."""
-    folder, given = Path(folder), {"quiet": False} | COMMAND.invocation(**flags).given
+    with naming_flags_when_out_of_memory(COMMAND.flags):
+        _rank(Path(folder), {"quiet": False} | COMMAND.invocation(**flags).given)
+
+
+def _rank(folder: Path, given: Values) -> None:
     sample = RankingSettings.of(
         {name: given.pop(name) for name in RankingSettings.flags() if name in given}
     )
@@ -135,9 +138,6 @@ def _retrained_accuracy(run: Run, architecture: str) -> float:
     out = run.path / _CACHE / hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]
     if (out / RESULT).is_file():
         return read_json(out / RESULT)["test_accuracy"]
-    if out.is_dir():
-        # A retraining that has begun stays on its device and back end.
-        del settings["device"], settings["backend"]
     settings["quiet"] = True
     return run_retrain(architecture, out=out, resume=out.is_dir(), **settings)["test_accuracy"]
 

@@ -13,6 +13,7 @@ from ogl_ext.adaxpert.reinforce import Reinforce
 from ogl_ext.adaxpert.reward import LEAST_DISTANCE, Reward
 from ogl_ext.adaxpert.settings import AdaptSettings
 from ogl_ext.cli import main
+from ogl_ext.config.effort import GPU
 from ogl_ext.config.settings import Settings
 from ogl_ext.data import evaluation_batches, load_data
 from ogl_ext.engine.signals import Interrupted
@@ -270,7 +271,9 @@ def test_folders_that_are_not_ours_or_not_whole(out, tmp_path):
 
 
 def test_the_paper_preset_is_the_supplements():
-    values = COMMAND.invocation(preset="paper", epochs=60).fitted_to(SPACE, load_data("digits"))
+    values = COMMAND.invocation(preset="paper", epochs=60).fitted_to(
+        SPACE, load_data("digits"), GPU
+    )
     settings, options = Settings.of(values), AdaptSettings.of(values)
     assert (settings.supernet.epochs, settings.supernet.lr) == (60, 0.045)
     assert settings.selection.candidates == 6000

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ogl_ext.config.effort import CPU, GPU, STREAMING_GPU
 from ogl_ext.config.file import read_settings
 from ogl_ext.config.flags import checked
 from ogl_ext.config.plugins import configured
@@ -21,10 +22,10 @@ CIFAR, IMAGENET = Task(100, 3, 32, 32), Task(1000, 3, 224, 224)
 normalise = partial(checked, flags=FLAGS)
 
 
-def resolved(task=CIFAR, images=45_000, **given):
+def resolved(task=CIFAR, images=45_000, effort=CPU, **given):
     invocation = COMMAND.invocation(**given)
     chosen = Settings.of(invocation.values())
-    preset = search_preset(get_space(chosen.run.space), task, images, chosen)
+    preset = search_preset(get_space(chosen.run.space), task, images, chosen, effort)
     assert preset.keys() <= FLAGS.keys()
     return SimpleNamespace(**Settings.of(invocation.values(preset)).values())
 
@@ -112,6 +113,33 @@ def test_the_paper_preset():
 def test_quick_grows_with_the_data_up_to_a_budget():
     steps = [resolved(images=images).retrain_steps for images in (1000, 2000, 10**6, 10**7)]
     assert steps[0] < steps[1] < steps[2] == steps[3]
+
+
+@pytest.mark.parametrize("images", [20, 1000, 5000, 10**5, 10**7])
+@pytest.mark.parametrize("side", [32, 224])
+def test_a_gpu_trains_the_same_networks_on_more_images(images, side):
+    task = Task(10, 3, side, side)
+    cpu, gpu = (resolved(task, images, effort, space="nb201") for effort in (CPU, GPU))
+    assert (gpu.channels, gpu.retrain_channels) == (cpu.channels, cpu.retrain_channels)
+    assert gpu.steps * gpu.batch_size >= cpu.steps * cpu.batch_size
+    assert gpu.retrain_steps * gpu.batch_size >= cpu.retrain_steps * cpu.batch_size
+    assert gpu.steps + gpu.retrain_steps <= 30_000
+    assert gpu.batch_size == cpu.batch_size or images // gpu.batch_size >= 32
+
+
+def test_a_gpus_batch_follows_the_data():
+    assert [resolved(images=n, effort=GPU).batch_size for n in (500, 5000, 10**6)] == [32, 128, 256]
+    assert resolved(IMAGENET, effort=GPU).batch_size == 64
+    streamed = resolved(effort=STREAMING_GPU)
+    assert streamed.retrain_steps * streamed.batch_size == pytest.approx(300_000, rel=0.01)
+    assert resolved(effort=GPU, preset="paper") == resolved(preset="paper")
+
+
+def test_a_trials_batch_shrinks_with_the_retrainings():
+    sizes = [resolved(effort=GPU, batch_size=n).trial_batch_size for n in (None, 128, 16)]
+    assert sizes == [128, 64, 32]
+    assert resolved(batch_size=512).trial_batch_size == 32
+    assert resolved(effort=GPU, batch_size=16, trial_batch_size=100).trial_batch_size == 100
 
 
 @pytest.mark.parametrize("preset", PRESETS)

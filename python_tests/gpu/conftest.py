@@ -88,3 +88,16 @@ def tiny(tiny_search):
     return (
         {"data": tiny_search["data"], "space": space, "quiet": True} | sizes | lengths | selection
     )
+
+
+@pytest.fixture
+def pretrained(request):
+    pytest.importorskip("timm")
+    flags = request.getfixturevalue("tiny_pretrained")
+    return flags | {"device": "cuda", "steps": 1, "retrain_steps": 1, "candidates": 2}
+
+
+@pytest.fixture
+def tiny_adapt():
+    sizes = {"channels": 1, "retrain_channels": 1, "steps": 1, "retrain_steps": 1, "batch_size": 64}
+    return sizes | {"candidates": 1, "controller_batch": 1, "finalists": 1, "quiet": True}

@@ -2,7 +2,13 @@
 
 from torch import nn
 
+from ogl_ext.cli import main
+from ogl_ext.engine.start import prepare
 from ogl_ext.spaces import Choice
+from ogl_ext.workflows.search import COMMAND
+
+FAST = {"bf16": True, "channels_last": True}
+REGULARISED = {"cutout": 0.25, "drop_path": 0.2, "auxiliary": 0.4, "zoom": 0.3, "turn": 15}
 
 
 def factory(task, size):
@@ -23,3 +29,11 @@ def factory(task, size):
 
 def devices_of(trainers):
     return {weight.device.type for each in trainers for weight in each.model.parameters()}
+
+
+def setup_of(**flags):
+    return prepare(COMMAND.invocation(**flags))
+
+
+def ogl(*arguments, status=0):
+    assert main(list(map(str, arguments))) == status

@@ -13,7 +13,8 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 GPU, CPU = torch.device("cuda", 0), torch.device("cpu")
-NAME = "Simulated GPU"
+_BYTES = 2**33
+_PLAIN = Tensor, torch.nn.Parameter
 
 
 def _names(text):
@@ -43,17 +44,19 @@ _SHAPED_LIKE = _names("view_as expand_as reshape_as")
 _FROM_DATA = _names("tensor as_tensor asarray new_tensor")
 
 
-def _has_storage(tensor):
-    return type(tensor) in (Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
+def _tags(tensor):
+    """A sparse tensor has no storage, and so no tags. Nor has anything that is not a tensor."""
+    if type(tensor) in _PLAIN and tensor.layout is torch.strided:
+        return tensor.untyped_storage().__dict__
+    return {}
 
 
 def _is_tagged(tensor, tag="on_gpu"):
-    return _has_storage(tensor) and tag in tensor.untyped_storage().__dict__
+    return tag in _tags(tensor)
 
 
 def _tag(tensor, tag="on_gpu"):
-    if _has_storage(tensor):
-        setattr(tensor.untyped_storage(), tag, True)
+    _tags(tensor)[tag] = True
     return tensor
 
 
@@ -81,12 +84,11 @@ class SimulatedGpu(TorchFunctionMode):
     """`waits` gets the name of each host read and of each blocking copy.
 
     It is stricter than torch in one way: a copy from memory that is not pinned always counts,
-    since CUDA may make the host wait for it.
+    since CUDA may make the host wait for it. Only one huge `torch.empty` runs it out of memory.
     """
 
-    def __init__(self, memory=2**33):
+    def __init__(self):
         super().__init__()
-        self.memory = memory  # free bytes, which no single tensor may exceed
         self.waits = []
         self._rules = {}
 
@@ -163,27 +165,19 @@ class SimulatedGpu(TorchFunctionMode):
     def _run_on_gpu(self, func, args, kwargs):
         if kwargs.get("generator") is not None:
             raise RuntimeError("Expected a 'cuda' device type for generator but found 'cpu'")
-        try:
-            result = func(*args, **kwargs)
-        except RuntimeError as error:
-            if "can't allocate memory" in str(error):
-                raise torch.OutOfMemoryError("CUDA out of memory.") from None
-            raise
-        for tensor in _tensors([result]):
-            self._allocated(tensor)
-        return result
-
-    def _allocated(self, tensor):
-        if _has_storage(tensor) and tensor.untyped_storage().nbytes() > self.memory:
+        if func is torch.empty and func(*args, **kwargs | {"device": "meta"}).nbytes > _BYTES:
             raise torch.OutOfMemoryError("CUDA out of memory.")
-        return _tag(tensor)
+        result = func(*args, **kwargs)
+        for tensor in _tensors([result]):
+            _tag(tensor)
+        return result
 
     def _moved(self, result, source, to_gpu, non_blocking):
         if _is_tagged(source) != to_gpu:
             self._note_copy(source, non_blocking)
             if result.untyped_storage() is source.untyped_storage():
                 result = result.clone()
-        return self._allocated(result) if to_gpu else result
+        return _tag(result) if to_gpu else result
 
     def _note_copy(self, source, non_blocking):
         if _is_tagged(source):
@@ -317,10 +311,10 @@ def simulated_gpu(patch):
         "device_count": lambda: 1,
         "current_device": lambda: 0,
         "set_device": lambda device: None,
-        "get_device_name": lambda device=None: NAME,
+        "get_device_name": lambda device=None: "Simulated GPU",
         "is_current_stream_capturing": lambda: False,
         "synchronize": lambda device=None: gpu.waits.append("synchronize"),
-        "mem_get_info": lambda device=None: (gpu.memory, gpu.memory),
+        "mem_get_info": lambda device=None: (_BYTES, _BYTES),
         "memory_reserved": lambda device=None: 0,
         "memory_allocated": lambda device=None: 0,
         # Both devices draw from the CPU's generator.

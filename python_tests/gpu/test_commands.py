@@ -9,26 +9,23 @@ import torch
 from PIL import Image
 
 from ogl_ext import load_model, run_adapt, run_retrain, run_search
-from ogl_ext.cli import main
 from ogl_ext.deploy import latency_estimate
 from ogl_ext.methods import METHODS
-from ogl_ext.runs import read_json
+from ogl_ext.runs import RunFolder, read_json
 from ogl_ext.samplers import SAMPLERS
 from ogl_ext.selection import SELECTORS
 from ogl_ext.workflows import budget
-from python_tests.gpu.samples import devices_of
+from python_tests.gpu.samples import FAST, REGULARISED, devices_of, ogl
 
-REGULARISED = {"cutout": 0.25, "drop_path": 0.2, "auxiliary": 0.4, "zoom": 0.3, "turn": 15}
-FAST = {"bf16": True, "channels_last": True}
 SEARCHES = {
     "darts": {"space": "darts", "cells": 2, "retrain_cells": 3, "sampler": "gdas", "muon": 0.2}
-    | {"steps": 2, "retrain_steps": 2, "candidates": 1, "method": "none"}
+    | {"preset": "paper", "steps": 1, "retrain_steps": 2, "candidates": 1, "method": "none"}
     | REGULARISED
     | FAST,
     "nb201": {"space": "nb201", "sampler": "tournament", "method": "ogl", "selection": "loss"}
     | {"half_resolution": True, "steps": 2, "retrain_steps": 2, "drop_path": 0.2},
     "mobilenet": {"space": "mobilenet", "channels": 1, "retrain_channels": 1, "sampler": "random"}
-    | {"method": "none", "steps": 1, "retrain_steps": 1, "candidates": 1},
+    | {"preset": "paper", "method": "none", "steps": 1, "retrain_steps": 1, "candidates": 1},
     "filter": {"method": "ogl-filter", "method_options": "refresh=1", "selection": "combined"}
     | {"playoff": 2}
     | FAST,
@@ -38,6 +35,12 @@ SEARCHES = {
     "paper": {"preset": "paper", "method_options": "shared=true", "flip": True} | FAST,
     "crops": {"resized_crops": True, "image_size": 8, "retrain_optimizer": "adamw"},
 }
+
+
+@pytest.fixture(autouse=True)
+def _no_checkpoints(monkeypatch):
+    """They take a third of a run this short. test_moving.py has them."""
+    monkeypatch.setattr(RunFolder, "save_checkpoint", lambda *_: None)
 
 
 def assert_trained_on_gpu(trainers, result):
@@ -57,13 +60,6 @@ def test_search(gpu, tiny, trainers, tmp_path, name):
     assert_trained_on_gpu(trainers, run_search(out=tmp_path, **tiny | SEARCHES[name]))
     lines = map(json.loads, (tmp_path / "metrics.jsonl").read_text().splitlines())
     assert all(math.isfinite(line["loss"]) for line in lines)
-
-
-@pytest.fixture
-def pretrained(request):
-    pytest.importorskip("timm")
-    flags = request.getfixturevalue("tiny_pretrained")
-    return flags | {"device": "cuda", "steps": 1, "retrain_steps": 1, "candidates": 2}
 
 
 def test_a_pretrained_search(gpu, pretrained, trainers, tmp_path):
@@ -86,10 +82,6 @@ def test_limits_that_are_measured_on_the_cpu(gpu, tiny, trainers, tmp_path, monk
     limits = {"max_latency": 1000, "max_cost": 3, "cost": lambda net, image: net(image).numel()}
     result = run_search(out=tmp_path, **tiny | limits | {"finalists": 1})
     assert_trained_on_gpu(trainers, result)
-
-
-def ogl(*arguments):
-    assert main(list(map(str, arguments))) == 0
 
 
 def test_a_run_serves_every_later_command(gpu, tiny, trainers, tmp_path, capsys):
@@ -135,11 +127,12 @@ def test_forgetting(gpu, tiny, trainers, tmp_path):
 
 
 @pytest.mark.parametrize("space", ["mobilenet", "pretrained"])
-def test_adapt(gpu, request, write_stripes, trainers, tmp_path, space):
-    flags = {"channels": 1, "retrain_channels": 1, "steps": 1, "retrain_steps": 1, "quiet": True}
+def test_adapt(gpu, request, tiny_adapt, write_stripes, trainers, tmp_path, space):
+    flags = tiny_adapt
     if space == "pretrained":
-        flags = request.getfixturevalue("pretrained")
-    flags |= {"candidates": 1, "controller_batch": 1, "finalists": 1, "batch_size": 64}
+        flags = (
+            request.getfixturevalue(space) | flags | {"channels": None, "retrain_channels": None}
+        )
     first, grown = (write_stripes(tmp_path / f"{n}.npz", 10 * n, classes=n) for n in (2, 3))
     results = [
         run_adapt(**flags | {"data": data, "out": tmp_path / "out", "force": force})
