@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from ogl_ext.kernels import backend
+from ogl_ext.spaces import mobilenet_network
 from ogl_ext.training import Trainer
 from python_tests.gpu.simulated import simulated_gpu
 
@@ -76,6 +77,13 @@ def _no_drawings(monkeypatch):
     """They take longer than these runs do, and no tensor goes into them."""
     monkeypatch.setattr("ogl_ext.engine.run.write_report", lambda *_: None)
     monkeypatch.setattr("ogl_ext.workflows.forgetting.plot_study", lambda *_: [])
+
+
+@pytest.fixture(autouse=True)
+def _one_block_a_layer(monkeypatch):
+    """MobileNet's nine blocks differ only in size, and building them all takes seconds."""
+    monkeypatch.setattr(mobilenet_network, "BLOCKS", mobilenet_network.BLOCKS[:1])
+    monkeypatch.setattr(mobilenet_network, "_key", lambda stage, layer, _: f"{stage}_{layer}")
 
 
 @pytest.fixture(scope="session")

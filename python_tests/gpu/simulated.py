@@ -83,8 +83,8 @@ def _refuse_mixture(name):
 class SimulatedGpu(TorchFunctionMode):
     """`waits` gets the name of each host read and of each blocking copy.
 
-    It is stricter than torch in one way: a copy from memory that is not pinned always counts,
-    since CUDA may make the host wait for it. Only one huge `torch.empty` runs it out of memory.
+    Where torch's own count is in doubt, it errs towards a wait: every copy to the host counts, and
+    so does every copy from memory that is not pinned. Only a huge `torch.empty` exhausts it.
     """
 
     def __init__(self):
@@ -138,7 +138,8 @@ class SimulatedGpu(TorchFunctionMode):
                 _refuse_mixture(name)
         numbers = [kwargs.get("alpha"), kwargs.get("value"), *args[2:3] * (name == "masked_fill")]
         is_search = name == "where" and len(tensors) == len(args) == 1
-        if waits or is_search or any(map(_is_tagged, numbers)):
+        sends_scalar = name == "where" and on_cpu
+        if waits or is_search or sends_scalar or any(map(_is_tagged, numbers)):
             self.waits.append(name)
         return self._run_on_gpu(func, args, kwargs)
 

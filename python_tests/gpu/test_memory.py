@@ -1,12 +1,13 @@
 """Where the images are kept, and what the user is told when the GPU's memory runs out."""
 
 import re
+from importlib import import_module
 
 import pytest
 import torch
 
 from ogl_ext import run_search
-from ogl_ext.cli import JOBS, _import_command
+from ogl_ext.cli import JOBS
 from ogl_ext.data import Augmentation, TrainingBatches, evaluation_batches, load_data
 from ogl_ext.deploy.model_file import Classifier
 from ogl_ext.training import Trainer
@@ -61,7 +62,7 @@ def test_each_job_names_flags_that_it_has(gpu, tiny, finished, tmp_path, monkeyp
     message = " ".join(capsys.readouterr().err.split())
     assert re.search(r"Out of memory on the GPU.*batch-size.*channels.*--no-cuda-graphs", message)
     named = {name.replace("-", "_") for name in re.findall(r"--(?:no-)?([\w-]+)", message)}
-    assert named <= _import_command(job).job.flags.keys()
+    assert named <= import_module(f"ogl_ext.workflows.{job}").COMMAND.flags.keys()
 
 
 @pytest.mark.parametrize("tool", ["predict", "evaluate"])
