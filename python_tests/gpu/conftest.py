@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from ogl_ext.kernels import backend
+from ogl_ext.spaces import mobilenet_network
 from ogl_ext.training import Trainer
 from python_tests.gpu.simulated import simulated_gpu
 
@@ -78,6 +79,13 @@ def _no_drawings(monkeypatch):
     monkeypatch.setattr("ogl_ext.workflows.forgetting.plot_study", lambda *_: [])
 
 
+@pytest.fixture(autouse=True)
+def _one_block_a_layer(monkeypatch):
+    """MobileNet's nine blocks differ only in size, and building them all takes seconds."""
+    monkeypatch.setattr(mobilenet_network, "BLOCKS", mobilenet_network.BLOCKS[:1])
+    monkeypatch.setattr(mobilenet_network, "_key", lambda stage, layer, _: f"{stage}_{layer}")
+
+
 @pytest.fixture(scope="session")
 def tiny(tiny_search):
     """Arguments for the smallest search that has every phase, on whichever device there is."""
@@ -88,3 +96,16 @@ def tiny(tiny_search):
     return (
         {"data": tiny_search["data"], "space": space, "quiet": True} | sizes | lengths | selection
     )
+
+
+@pytest.fixture
+def pretrained(request):
+    pytest.importorskip("timm")
+    flags = request.getfixturevalue("tiny_pretrained")
+    return flags | {"device": "cuda", "steps": 1, "retrain_steps": 1, "candidates": 2}
+
+
+@pytest.fixture
+def tiny_adapt():
+    sizes = {"channels": 1, "retrain_channels": 1, "steps": 1, "retrain_steps": 1, "batch_size": 64}
+    return sizes | {"candidates": 1, "controller_batch": 1, "finalists": 1, "quiet": True}
