@@ -30,7 +30,7 @@ def run(arguments: argparse.Namespace) -> None:
         "Device": f"{device}, {threads} threads",
         "GPUs": ", ".join(gpus) or "none that torch can use",
         "Built": ", ".join(kernels["built"]) or "nothing",
-        "CUDA absent": kernels["cuda_absent"],
+        "CUDA absent": kernels["built"] and kernels["cuda_absent"],  # else the next row says it
         "Back end": f"{kernels['backend']}: {kernels['reason']}",
         "Vector code": kernels["instruction_set"],
         "Binary": kernels["binary"],

@@ -28,7 +28,8 @@ def native_problem(device: torch.device) -> str | None:
     if device.type not in ("cpu", "cuda"):
         return f"there are no native kernels for {device.type} devices"
     if device.type == "cuda" and module.cuda_absent:
-        return f"the extension has no CUDA kernels: {module.cuda_absent}; reinstall it with nvcc"
+        remedy = "install it again with OGL_CUDA=1"
+        return f"the extension has no CUDA kernels: {module.cuda_absent}; {remedy}"
     return self_test_problem(device)
 
 

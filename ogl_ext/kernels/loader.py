@@ -3,7 +3,9 @@
 import contextlib
 import functools
 import importlib
+import sys
 from collections.abc import Iterator
+from os.path import isfile
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
@@ -11,8 +13,9 @@ from typing import NamedTuple
 # Torch must be loaded first, so that the binary shares its OpenMP runtime.
 import torch  # noqa: F401
 
-from ogl_ext.kernels.sources import RECORD_NAME, source_hash
+from ogl_ext.kernels.sources import RECORD_NAME, UNBUILT_NAME, source_hash
 
+_CHECKOUT = Path(__file__).resolve().parents[2]
 _REBUILD = "run `pip install .`, or `python setup.py build_ext --inplace`, in the source folder"
 
 
@@ -27,8 +30,16 @@ def _expected_hash() -> str | None:
     here = Path(__file__).resolve().parent
     if (here / RECORD_NAME).is_file():
         return (here / RECORD_NAME).read_text()
-    checkout = here.parents[1]
-    return source_hash(checkout) if (checkout / "CMakeLists.txt").is_file() else None
+    return source_hash(_CHECKOUT) if (_CHECKOUT / "CMakeLists.txt").is_file() else None
+
+
+def _why_unloadable(error: ImportError) -> str:
+    # An editable install leaves its note in the checkout, which is not on the path.
+    notes = (Path(folder, UNBUILT_NAME) for folder in (*sys.path, _CHECKOUT))
+    if isinstance(error, ModuleNotFoundError) and (note := next(filter(isfile, notes), None)):
+        reason = note.read_text(encoding="utf-8")
+        return f"the native kernels were not built, as {reason}; mend that and install again"
+    return f"the native kernels could not be loaded ({error}); {_REBUILD}"
 
 
 @functools.cache
@@ -36,7 +47,7 @@ def load() -> Binary:
     try:
         module = importlib.import_module("_ogl_native")
     except ImportError as error:
-        return Binary(None, f"the native kernels could not be loaded ({error}); {_REBUILD}")
+        return Binary(None, _why_unloadable(error))
     if _expected_hash() not in (None, module.source_hash):
         return Binary(None, f"{module.__file__} was built from other sources; {_REBUILD}")
     return Binary(module, None)

@@ -5,6 +5,8 @@ from pathlib import Path
 
 # An installed package has no sources, so the build leaves their hash beside this file.
 RECORD_NAME = "source_hash.txt"
+# A build without a compiler leaves this file, which says why, in place of the binary.
+UNBUILT_NAME = "_ogl_unbuilt.txt"
 _SUFFIXES = {".h", ".cpp", ".cu", ".cuh"}
 
 
