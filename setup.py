@@ -15,7 +15,7 @@ ROOT = Path(__file__).resolve().parent
 sys.path.insert(0, str(ROOT))  # for tools that run this file from elsewhere
 
 from build_support import cuda  # noqa: E402
-from build_support.compilers import cxx_problem, find_nvcc  # noqa: E402, F401
+from build_support.compilers import cxx_problem  # noqa: E402
 
 SOURCES = runpy.run_path(str(ROOT / "ogl_ext" / "kernels" / "sources.py"))
 

@@ -23,7 +23,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("architectures", nargs="*", type=int, default=[90])
     architectures = parser.parse_args().architectures
-    nvcc = runpy.run_path(str(ROOT / "setup.py"))["find_nvcc"]() or sys.exit("nvcc was not found.")
+    compilers = runpy.run_path(str(ROOT / "build_support" / "compilers.py"))
+    nvcc = compilers["find_nvcc"]() or sys.exit("nvcc was not found.")
     sources = ROOT / "csrc"
     command = [nvcc, "-std=c++17", "-O3", "-DNDEBUG", f"-I{sources}", "-Xptxas=-v", "--threads=0"]
     command += [f"-gencode=arch=compute_{number},code=sm_{number}" for number in architectures]

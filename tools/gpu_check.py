@@ -24,6 +24,7 @@ from typing import NamedTuple
 ROOT = Path(__file__).resolve().parents[1]
 LOGS = ROOT / "runs" / "gpu-check"
 BUDGET_SECONDS = 470
+STEP_AIMS = {"search": {"stock": 3}, "retrain": {"stock": 2, "torch.compile, channels-last": 1}}
 Verdict = tuple[bool, str]
 
 
@@ -54,6 +55,14 @@ def device_time(output: str) -> Verdict:
     return float(text.split()[0]) < 100, text
 
 
+def step_ratios(_: str) -> Verdict:
+    ((name, seconds),) = json.loads((LOGS / "step.json").read_text())["seconds"].items()
+    wanted = STEP_AIMS[name]
+    ratios = {variant: seconds[variant] / seconds["ogl_ext"] for variant in wanted}
+    text = "; ".join(f"{ratios[each]:.1f}× {each}, {wanted[each]}× wanted" for each in wanted)
+    return all(ratios[each] >= wanted[each] for each in wanted), text
+
+
 def searched(_: str) -> Verdict:
     result = json.loads((LOGS / "search" / "result.json").read_text())
     backend, accuracy = result["backend"], result["test_accuracy"]
@@ -67,7 +76,7 @@ def rounds(architecture: str) -> Iterator[list[Stage]]:
         return [sys.executable, *arguments.split(), *map(str, paths)]
 
     yield [Stage("build", python("setup.py build_ext --inplace"), 150, lambda _: (True, ""))]
-    nvcc = runpy.run_path(str(ROOT / "setup.py"))["find_nvcc"]() or "nvcc"
+    nvcc = runpy.run_path(str(ROOT / "build_support" / "compilers.py"))["find_nvcc"]() or "nvcc"
     beside_nvcc = str(Path(nvcc).resolve().with_name("compute-sanitizer"))
     sanitizer = shutil.which("compute-sanitizer") or beside_nvcc
     pytest = "-m pytest -q --tb=short -m cuda python_tests/kernels python_tests/optim"
@@ -85,6 +94,7 @@ def rounds(architecture: str) -> Iterator[list[Stage]]:
             90,
             tests_ran,
         ),
+        Stage("install", python("-m pytest -q python_tests/test_build.py"), 90, tests_ran),
         Stage("memcheck", [*checking, "memcheck", *few_tests], 90),
         Stage("racecheck", [*checking, "racecheck", *few_tests], 90),
         Stage("search", python(search, LOGS / "search"), 90, searched),
@@ -93,6 +103,10 @@ def rounds(architecture: str) -> Iterator[list[Stage]]:
     optimizer = python(f"{timing} --json", LOGS / "optimizer.json")
     yield [Stage("optimizer", optimizer, 60, speed_ups)]
     yield [Stage("device-time", python("benchmarks/device_time.py"), 40, device_time)]
+    # Compiling is the slowest part, so it comes last and gets the time that is left.
+    for name, seconds in (("search", 90), ("retrain", BUDGET_SECONDS)):
+        command = python(f"benchmarks/gpu_step.py --only {name} --json", LOGS / "step.json")
+        yield [Stage(f"{name}-step", command, seconds, step_ratios)]
 
 
 def run(stage: Stage, seconds: float, environment: dict[str, str]) -> tuple[str, str]:

@@ -29,6 +29,7 @@ from ogl_ext.training.seeds import derive_seed, seed_device, seeded_generator
 MAX_SKIPS_IN_A_ROW = 10
 _LOG_LINES = 100
 _MAX_STEPS_BETWEEN_LOGS = 50
+_MIN_STEPS_BETWEEN_LOGS_ON_A_GPU = 10  # each line waits for the device
 _LAST_SKIPPED = "last_skipped_step", "last_skipped_architecture"
 
 
@@ -70,7 +71,8 @@ class Trainer:
         self._weights = list(self.model.parameters())
         self._device = self._weights[0].device
         self._buffers = BufferBlocks(self.model)
-        self._log_every = min(max(recipe.steps // _LOG_LINES, 1), _MAX_STEPS_BETWEEN_LOGS)
+        least = 1 if self._device.type == "cpu" else _MIN_STEPS_BETWEEN_LOGS_ON_A_GPU
+        self._log_every = min(max(recipe.steps // _LOG_LINES, least), _MAX_STEPS_BETWEEN_LOGS)
         # Since the last log line: summed loss, accuracy and gradient norm, and steps taken.
         self._window = torch.zeros(4, device=self._device)
         # Of each forward pass in this step. The first is taken to be the sampled path's.
@@ -157,9 +159,8 @@ class Trainer:
 
     def _whole(self) -> WholeStep:
         if self._whole_step is None or self._whole_step[0] != self._fixed_architecture:
-            trainer = weakref.proxy(
-                self
-            )  # a cycle would keep the graph's memory until a collection
+            # A cycle would keep the graph's memory until a collection.
+            trainer = weakref.proxy(self)
             whole = WholeStep(
                 lambda *inputs: trainer._train(*inputs)[1], lambda: trainer._state(), self._device
             )

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from ogl_ext.kernels import backend
+from ogl_ext.replay import capture
 from ogl_ext.spaces import mobilenet_network
 from ogl_ext.training import Trainer
 from python_tests.gpu.simulated import simulated_gpu
@@ -46,6 +47,7 @@ def gpu(request, monkeypatch):
         lambda device: "the GPU is simulated" if device.type == "cuda" else problem(device),
     )
     monkeypatch.setattr(backend, "_warned", {"the GPU is simulated"})
+    monkeypatch.setattr(capture, "is_available", lambda _: False)  # python_tests/replay has those
     with simulated_gpu(monkeypatch) as simulated:
         yield simulated
 

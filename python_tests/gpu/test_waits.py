@@ -69,6 +69,12 @@ def test_retraining_does_not_wait_in_a_step(gpu, tiny, flags):
     assert waits_in_steps(gpu, standalone_trainer(setup, setup.space.sample(rng()))) == [[]] * 3
 
 
+def test_a_short_training_does_not_log_every_step(gpu, tiny):
+    setup = setup_of(**tiny | LONG | {"retrain_steps": 20})
+    waits = waits_in_steps(gpu, standalone_trainer(setup, setup.space.sample(rng())), 10)
+    assert list(map(bool, waits)) == [False] * 9 + [True]
+
+
 def test_a_log_line_of_di_reads_no_more_for_more_layers(gpu, tiny):
     trainer = supernet_trainer(setup_of(**tiny | LONG | {"method": "di"}))
     waits_in_steps(gpu, trainer)

@@ -1,8 +1,8 @@
-"""The build's options, and the parts of the GPU check that need no GPU."""
+"""The parts of the GPU check that need no GPU."""
 
+import json
 import os
 import runpy
-import shutil
 import sys
 from pathlib import Path
 
@@ -11,31 +11,6 @@ import pytest
 from ogl_ext.cli import main
 
 ROOT = Path(__file__).parents[2]
-
-
-@pytest.fixture(scope="module")
-def build():
-    pytest.importorskip("setuptools")
-    return runpy.run_path(str(ROOT / "setup.py"))
-
-
-def test_without_nvcc_the_build_records_why_cuda_is_absent(build, monkeypatch):
-    monkeypatch.delenv("OGL_CUDA", raising=False)
-    monkeypatch.setattr(shutil, "which", lambda _: None)
-    assert build["cuda_options"]() == [
-        "-DOGL_CUDA_REQUIRED=0",
-        "-DOGL_CUDA_ABSENT=nvcc was not found when it was built",
-    ]
-
-
-def test_architectures_follow_torchs_list_or_else_nvcc(build, tmp_path):
-    assert build["cuda_architectures"]("6.1;Ampere 9.0+PTX") == "80-real;86-real;90"
-    with pytest.raises(SystemExit, match="'sm_90'"):
-        build["cuda_architectures"]("sm_90")
-    nvcc = tmp_path / "nvcc"
-    nvcc.write_text("#!/bin/sh\necho compute_60 compute_75 compute_100 compute_80 compute_86\n")
-    nvcc.chmod(0o755)
-    assert build["offered_architectures"](str(nvcc)) == "75-real;80-real;100"
 
 
 @pytest.mark.parametrize(
@@ -54,6 +29,17 @@ def test_the_gpu_check_judges_a_stage(tmp_path, code, status, text):
     outcome = check["run"](stage, 1 if "sleep" in code else 60, dict(os.environ))
     assert outcome[0] == status
     assert text in outcome[1]
+
+
+@pytest.mark.parametrize(("compiled", "met"), [(1.1, True), (0.9, False)])
+def test_a_retraining_step_must_meet_both_aims(tmp_path, compiled, met):
+    check = runpy.run_path(str(ROOT / "tools" / "gpu_check.py"))["run"].__globals__
+    check["LOGS"] = tmp_path
+    seconds = {"stock": 2.5, "torch.compile, channels-last": compiled, "ogl_ext": 1}
+    (tmp_path / "step.json").write_text(json.dumps({"seconds": {"retrain": seconds}}))
+    verdict, text = check["step_ratios"]("")
+    assert verdict == met
+    assert text.startswith("2.5× stock, 2× wanted")
 
 
 def test_info_reports_the_self_test(capsys):
