@@ -4,9 +4,10 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <deque>
+#include <map>
 #include <mutex>
 #include <new>
+#include <set>
 
 namespace ogl::layers {
 namespace {
@@ -38,34 +39,39 @@ void* map_block(int64_t bytes) {
   return block;
 }
 
+// Free blocks are split and joined. A network whose maps all differ in size would otherwise need a
+// block of each size, and map most of them afresh in every step.
 class Cache {
  public:
   void* take(int64_t bytes) {
     const std::lock_guard<std::mutex> lock(mutex_);
-    // The newest block is the likeliest to be in the processor's cache still.
-    const auto match = std::find_if(kept_.rbegin(), kept_.rend(),
-                                    [&](const Block& block) { return block.bytes == bytes; });
-    void* data;
-    if (match != kept_.rend()) {
-      data = match->data;
-      kept_.erase(std::next(match).base());
-      kept_bytes_ -= bytes;
+    const auto fit = by_size_.lower_bound({bytes, nullptr});
+    char* data;
+    if (fit != by_size_.end()) {
+      const int64_t rest = fit->first - bytes;
+      forget(data = fit->second);
+      if (rest > 0) keep(data + bytes, rest);
     } else {
       // Kept blocks may add a quarter to the most that was ever in use at once.
       const int64_t peak = std::max(peak_bytes_, used_bytes_ + bytes);
       shrink_to(peak + peak / 4 - used_bytes_ - bytes);
-      data = map_block(bytes);
+      data = static_cast<char*>(map_block(bytes));
     }
     used_bytes_ += bytes;
     peak_bytes_ = std::max(peak_bytes_, used_bytes_);
     return data;
   }
 
-  void give(void* data, int64_t bytes) {
+  void give(void* block, int64_t bytes) {
     const std::lock_guard<std::mutex> lock(mutex_);
-    kept_.push_back({data, bytes});
-    kept_bytes_ += bytes;
     used_bytes_ -= bytes;
+    char* data = static_cast<char*>(block);
+    if (by_address_.count(data + bytes)) bytes += forget(data + bytes);
+    if (auto before = by_address_.lower_bound(data); before != by_address_.begin()) {
+      --before;
+      if (before->first + before->second == data) bytes += forget(data = before->first);
+    }
+    keep(data, bytes);
   }
 
   int64_t release() {
@@ -77,21 +83,31 @@ class Cache {
   }
 
  private:
-  struct Block {
-    void* data;
-    int64_t bytes;
-  };
+  void keep(char* data, int64_t bytes) {
+    by_address_.emplace(data, bytes);
+    by_size_.emplace(bytes, data);
+    kept_bytes_ += bytes;
+  }
 
+  // Gives the block's size.
+  int64_t forget(char* data) {
+    const int64_t bytes = by_address_.extract(data).mapped();
+    by_size_.erase({bytes, data});
+    kept_bytes_ -= bytes;
+    return bytes;
+  }
+
+  // The smallest blocks go first, since a large one can stand in for them.
   void shrink_to(int64_t limit) {
     while (kept_bytes_ > limit) {
-      munmap(kept_.front().data, kept_.front().bytes);
-      kept_bytes_ -= kept_.front().bytes;
-      kept_.pop_front();
+      char* data = by_size_.begin()->second;
+      munmap(data, forget(data));
     }
   }
 
   std::mutex mutex_;
-  std::deque<Block> kept_;
+  std::map<char*, int64_t> by_address_;
+  std::set<std::pair<int64_t, char*>> by_size_;
   int64_t kept_bytes_ = 0, used_bytes_ = 0, peak_bytes_ = 0;
 };
 
