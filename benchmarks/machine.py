@@ -1,6 +1,7 @@
 """Timing, memory, and the measured limits of the machine."""
 
 import argparse
+import ctypes
 import resource
 import time
 from collections.abc import Callable
@@ -11,6 +12,8 @@ import torch
 from ogl_ext.kernels import native
 from ogl_ext.kernels.bases import large_zeros
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
 
 def new_parser(doc: str) -> argparse.ArgumentParser:
     """With the options that say where a benchmark runs."""
@@ -18,6 +21,12 @@ def new_parser(doc: str) -> argparse.ArgumentParser:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=2)
     return parser
+
+
+def keep_freed_memory() -> None:
+    """Otherwise glibc returns torch's large tensors to the system, and faults them in again."""
+    for threshold in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
+        ctypes.CDLL(None).mallopt(threshold, 2**31 - 1)
 
 
 def now(device: str) -> float:

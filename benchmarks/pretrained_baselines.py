@@ -3,8 +3,9 @@
     python benchmarks/pretrained_baselines.py slice --data photos --weights lite0.safetensors \\
         --max-params 200000 --minutes 10 --out runs/slice
 
-Both are timm's own modules, with torch's AdamW. They get the search's splits and augmentation, and
-train until their minutes are over. Tune `--lr` by the validation accuracy.
+Both are timm's own modules, channels-last, with torch's fused AdamW and a tuned allocator. They get
+the search's splits and augmentation, and train until their minutes are over. Tune `--lr` and
+`--stages` by the validation accuracy.
 """
 
 import argparse
@@ -20,6 +21,7 @@ from typing import Any
 import searches
 import timm
 import torch
+from machine import keep_freed_memory
 from searches import Figures
 from torch import Tensor, nn
 from torch.nn import functional
@@ -30,7 +32,7 @@ from ogl_ext.deploy.latency import latency_ms
 from ogl_ext.spaces.cost import count_params
 from ogl_ext.spaces.pretrained import DEFAULT_MODEL
 
-SIDE, BATCH, STAGES, WARMUP = 128, 32, 5, 0.05
+SIDE, BATCH, WARMUP = 128, 32, 0.05
 RATES = {"slice": 3e-3, "whole": 1e-3}
 
 
@@ -60,11 +62,11 @@ def narrow(block: Any, x: Tensor, share: float) -> None:
 
 
 @torch.no_grad()
-def uniform_slice(model: Any, images: Tensor, share: float, classes: int) -> nn.Module:
+def uniform_slice(model: Any, images: Tensor, stages: int, share: float, classes: int) -> nn.Module:
     """The first stages of an EfficientNet-Lite, with the same share of every block."""
     front = copy.deepcopy(nn.Sequential(model.conv_stem, model.bn1, model.blocks[0])).train()
     x, blocks = front(images), []
-    for wide in (block for stage in model.blocks[1:STAGES] for block in stage):
+    for wide in (block for stage in model.blocks[1:stages] for block in stage):
         blocks.append(copy.deepcopy(wide).train())
         narrow(blocks[-1], x, share)
         x = copy.deepcopy(wide).train()(x)
@@ -76,14 +78,14 @@ def build(arguments: argparse.Namespace, model: Any, images: Tensor, classes: in
     if arguments.baseline == "whole":
         model.reset_classifier(classes)
         return model
+    sliced = partial(uniform_slice, model, stages=arguments.stages, classes=classes)
     shares = (percent / 100 for percent in range(100, 0, -1))
     share = next(
         each
         for each in shares
-        if count_params(uniform_slice(model, images[:2, :, :64, :64], each, classes))
-        <= arguments.max_params
+        if count_params(sliced(images[:2, :, :64, :64], share=each)) <= arguments.max_params
     )
-    return uniform_slice(model, images, share, classes)
+    return sliced(images, share=share)
 
 
 def train(
@@ -106,6 +108,7 @@ def train(
 
 def measure(arguments: argparse.Namespace, seed: int) -> Figures:
     end = time.monotonic() + 60 * arguments.minutes
+    keep_freed_memory()
     torch.manual_seed(seed)
     data: Data = load_data(arguments.data, image_size=SIDE, flip=True)
     local = {"checkpoint_path": arguments.weights} if arguments.weights else {"pretrained": True}
@@ -142,6 +145,7 @@ def main() -> None:
     parser.add_argument("--data", required=True)
     parser.add_argument("--weights", help="default: from the model hub")
     parser.add_argument("--max-params", type=int, default=200_000, help="of the slice")
+    parser.add_argument("--stages", type=int, default=5, help="of the slice")
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--lr", type=float)
     parser.add_argument("--tuning", action="store_true", help="leave the test images alone")
