@@ -176,12 +176,13 @@ def test_the_binding_checks_any_description(field, value):
 
 def test_freed_memory_serves_maps_of_other_sizes():
     module, x = Chain(nn.MaxPool2d(3, 1, 1)), torch.randn(64, 16, 32, 32)
-    x = x.to(memory_format=torch.channels_last)
-    release_memory()
-    start = module(x).data_ptr()
-    for images in (40, 24, 64):  # the block is split, and joined again
-        assert 0 <= module(x[:images]).data_ptr() - start < x.nbytes
-    assert x.nbytes <= release_memory() < 1.1 * x.nbytes
+    sizes = []
+    for batches in ([64], [64, 40, 64, 24]):  # blocks are split, and joined again
+        release_memory()
+        for images in batches:
+            module(x[:images])
+        sizes.append(release_memory())
+    assert sizes[0] == sizes[1] >= x.nbytes
 
 
 def test_memory_is_reused_and_can_be_released():
