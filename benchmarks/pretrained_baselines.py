@@ -33,7 +33,7 @@ from ogl_ext.spaces.cost import count_params
 from ogl_ext.spaces.pretrained import DEFAULT_MODEL
 
 SIDE, BATCH, WARMUP = 128, 32, 0.05
-RATES = {"slice": 3e-3, "whole": 1e-3}
+RATES = {"slice": 6e-3, "whole": 1e-3}
 
 
 def keep(layer: Any, channels: Tensor) -> None:
