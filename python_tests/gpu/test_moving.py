@@ -42,6 +42,7 @@ def short_presets(monkeypatch):
     for name, value in {"CPU": cpu, "GPU": gpu, "LEAST_STEPS": 1}.items():
         monkeypatch.setattr(effort, name, value)
     monkeypatch.setattr("ogl_ext.config.presets._TRIAL_STEPS", 1)
+    monkeypatch.setattr("ogl_ext.training.loop._MIN_STEPS_BETWEEN_LOGS_ON_A_GPU", 1)
     monkeypatch.setattr("ogl_ext.adaxpert.call.EFFORTS", (cpu, gpu))
     return {"cpu": [1, 2], "cuda": [1, 2, 3]}
 
