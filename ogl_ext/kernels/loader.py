@@ -35,8 +35,8 @@ def _expected_hash() -> str | None:
 
 def _why_unloadable(error: ImportError) -> str:
     # An editable install leaves its note in the checkout, which is not on the path.
-    notes = (Path(folder, UNBUILT_NAME) for folder in (*sys.path, _CHECKOUT))
-    if isinstance(error, ModuleNotFoundError) and (found := [n for n in notes if isfile(n)]):
+    notes = (Path(folder, UNBUILT_NAME) for folder in (*sys.path, str(_CHECKOUT)))
+    if isinstance(error, ModuleNotFoundError) and (found := [*filter(isfile, notes)]):
         reason = found[0].read_text(encoding="utf-8")
         return f"the native kernels were not built, as {reason}; mend that and install again"
     return f"the native kernels could not be loaded ({error}); {_REBUILD}"
