@@ -39,13 +39,19 @@ target_link_libraries(ogl_bindings PRIVATE pybind11::module)
 target_link_libraries(_ogl_native PRIVATE ogl_bindings)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
-  # The linker keeps the first copy it meets of an inline or template function. An archive comes
-  # after every object, so baseline code never ends up calling a copy compiled for AVX2.
-  add_library(ogl_avx2 STATIC ${isa_sources})
-  target_compile_definitions(ogl_avx2 PRIVATE OGL_ISA=avx2 OGL_HAS_AVX2)
-  target_compile_options(ogl_avx2 PRIVATE -mavx2 -mfma -ffp-contract=fast)
-  target_compile_definitions(_ogl_native PRIVATE OGL_HAS_AVX2)
-  target_link_libraries(_ogl_native PRIVATE ogl_avx2)
+  # The linker keeps the first copy it meets of an inline or template function. Archives come after
+  # every object, and in this order, so no code ends up calling a copy for a wider instruction set.
+  set(avx2_options -mavx2 -mfma -ffp-contract=fast)
+  # GCC 12 warns about its own AVX-512 header.
+  set(avx512_options ${avx2_options} -mavx512f -mavx512vl -mavx512dq -mavx512bw
+    -mprefer-vector-width=512 -Wno-uninitialized $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+  foreach(isa avx2 avx512)
+    add_library(ogl_${isa} STATIC ${isa_sources})
+    target_compile_definitions(ogl_${isa} PRIVATE OGL_ISA=${isa} OGL_HAS_AVX)
+    target_compile_options(ogl_${isa} PRIVATE ${${isa}_options})
+    target_link_libraries(_ogl_native PRIVATE ogl_${isa})
+  endforeach()
+  target_compile_definitions(_ogl_native PRIVATE OGL_HAS_AVX)
 endif()
 
 if(NOT OGL_CUDA_ABSENT)

@@ -49,11 +49,12 @@ def build_layers(compiler: list[str], sources: Path, program: Path) -> None:
     variants: dict[str, list[str]] = {"baseline": []}
     if platform.machine().lower() in ("x86_64", "amd64"):
         variants["avx2"] = ["-mavx2", "-mfma"]
-        compiler.append("-DOGL_HAS_AVX2")
+        variants["avx512"] = ["-march=skylake-avx512"]
+        compiler.append("-DOGL_HAS_AVX")
     common = [*sorted(sources.glob("layers/*.cpp")), sources / "cpu" / "dispatch.cpp"]
     objects = [compile_as_one("common", common)]
     kernels = sorted(sources.glob("cpu/isa/layers/*.cpp"))
-    # As in CMakeLists.txt, AVX2 comes last, so that shared inline functions are the baseline's.
+    # As in CMakeLists.txt, wider sets come later, so shared inline functions are the narrowest.
     for isa, options in variants.items():
         objects.append(compile_as_one(isa, kernels, f"-DOGL_ISA={isa}", *options))
     command = [*compiler, TESTS / "layers" / "sanitized.cpp", *objects, "-o", program]

@@ -39,7 +39,8 @@ layers::Unit unit_of(const py::tuple& fields) {
            fields[3].cast<int>(), fields[4].cast<int>(), fields[5].cast<int>()},
           fields[6].cast<bool>(),
           fields[7].cast<std::vector<int>>(),
-          fields[8].is_none() ? std::nullopt : std::optional(norm_of(fields[8]))};
+          fields[8].is_none() ? std::nullopt : std::optional(norm_of(fields[8])),
+          fields.size() > 9 ? fields[9].cast<int>() : layers::kNone};
 }
 
 layers::Graph graph_of(const py::tuple& fields) {

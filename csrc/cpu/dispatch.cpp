@@ -1,38 +1,45 @@
 #include "cpu/dispatch.h"
 
+#include <algorithm>
 #include <atomic>
 #include <stdexcept>
 
 namespace ogl::cpu {
 namespace {
 
-bool processor_has_avx2() {
-#ifdef OGL_HAS_AVX2
+constexpr const char* kNames[] = {"baseline", "avx2", "avx512"};  // in the order of Isa
+
+Isa widest_isa() {
+#ifdef OGL_HAS_AVX
   __builtin_cpu_init();
-  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return Isa::kBaseline;
+  const bool wide = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+                    __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw");
+  return wide ? Isa::kAvx512 : Isa::kAvx2;
 #else
-  return false;
+  return Isa::kBaseline;
 #endif
 }
 
-std::atomic<bool> avx2_chosen{processor_has_avx2()};
+std::atomic<Isa> chosen{widest_isa()};
 
 }  // namespace
 
-bool use_avx2() { return avx2_chosen.load(std::memory_order_relaxed); }
+Isa chosen_isa() { return chosen.load(std::memory_order_relaxed); }
 
 std::vector<std::string> supported_isas() {
-  if (processor_has_avx2()) return {"baseline", "avx2"};
-  return {"baseline"};
+  return {kNames, kNames + static_cast<int>(widest_isa()) + 1};
 }
 
-std::string current_isa() { return use_avx2() ? "avx2" : "baseline"; }
+std::string current_isa() { return kNames[static_cast<int>(chosen_isa())]; }
 
 void set_isa(const std::string& name) {
-  if (name != "baseline" && !(name == "avx2" && processor_has_avx2())) {
+  const std::vector<std::string> names = supported_isas();
+  const auto found = std::find(names.begin(), names.end(), name);
+  if (found == names.end()) {
     throw std::invalid_argument("instruction set '" + name + "' is not available here");
   }
-  avx2_chosen = name == "avx2";
+  chosen = static_cast<Isa>(found - names.begin());
 }
 
 }  // namespace ogl::cpu

@@ -14,19 +14,26 @@
   }                              \
   namespace avx2 {               \
   __VA_ARGS__                    \
+  }                              \
+  namespace avx512 {             \
+  __VA_ARGS__                    \
   }
 
 // The version of a function to call: `OGL_DISPATCH(name)(arguments)`.
-#ifdef OGL_HAS_AVX2
-#define OGL_DISPATCH(name) \
-  (::ogl::cpu::use_avx2() ? ::ogl::cpu::avx2::name : ::ogl::cpu::baseline::name)
+#ifdef OGL_HAS_AVX
+#define OGL_DISPATCH(name)                                                         \
+  (::ogl::cpu::chosen_isa() == ::ogl::cpu::Isa::kAvx512 ? ::ogl::cpu::avx512::name \
+   : ::ogl::cpu::chosen_isa() == ::ogl::cpu::Isa::kAvx2 ? ::ogl::cpu::avx2::name   \
+                                                        : ::ogl::cpu::baseline::name)
 #else
 #define OGL_DISPATCH(name) (::ogl::cpu::baseline::name)
 #endif
 
 namespace ogl::cpu {
 
-bool use_avx2();
+enum class Isa { kBaseline, kAvx2, kAvx512 };
+
+Isa chosen_isa();
 
 // The instruction sets that this binary has and this processor runs, slowest first.
 std::vector<std::string> supported_isas();

@@ -3,7 +3,7 @@
 #include <stdexcept>
 
 #include "layers/graph.h"
-#include "layers/weights.h"
+#include "layers/step_window.h"
 
 namespace ogl::layers {
 namespace {
@@ -40,7 +40,7 @@ class Backward {
     }
     for (auto step = plan_.steps.rbegin(); step != plan_.steps.rend(); ++step) {
       Gradient gradient = std::move(gradients_[step->result]);
-      if (gradient) step->unit ? through_unit(*step, gradient) : through_sum(*step, gradient);
+      if (gradient) through(*step, gradient);
       plan_.values[step->result].memory.reset();
     }
     for (int input = 0; input < plan_.inputs; ++input) {
@@ -61,6 +61,15 @@ class Backward {
       std::fill_n(result_data_[tensor] = results_[tensor].memory->data(), size, 0.f);
     }
     return result_data_[tensor];
+  }
+
+  // Memory for a unit's gradient to be written to, if nothing has to be added or reordered.
+  float* untouched_result(const Unit& unit) {
+    if (!UnitWeights::keeps_order(unit)) return nullptr;
+    const int tensor = unit.weights[0];
+    if (!plan_.wants(tensor) || result_data_[tensor]) return nullptr;
+    results_[tensor].memory = std::make_shared<Buffer>(tensors_[tensor].numel());
+    return result_data_[tensor] = results_[tensor].memory->data();
   }
 
   // Applies the scale and adds `addend`, in memory that `gradient` alone holds.
@@ -101,6 +110,12 @@ class Backward {
     for (double total : totals) *to++ += total;
   }
 
+  void through(const Step& step, Gradient& gradient) {
+    if (!step.unit) return through_sum(step, gradient);
+    step.unit->window.is_elementwise() ? through_elements(step, gradient)
+                                       : through_window(step, gradient);
+  }
+
   void through_sum(const Step& step, Gradient& gradient) {
     if (!gradient.sample_scale.empty()) fold(gradient);
     for (const Operand& operand : step.operands) {
@@ -116,17 +131,19 @@ class Backward {
     }
   }
 
-  // Finds the norm's own gradients, and the slope and offset of WindowGradients.
-  void through_norm(const BatchNorm& norm, const Value& value, Gradient& gradient,
-                    std::vector<float>& slope, std::vector<float>& offset) {
-    float *weight = result(norm.weight), *bias = result(norm.bias);
-    if (!norm.uses_batch() && !weight && !bias) return;
+  // Finds the gradients of the unit's bias and norm, and what the norm adds to that of the map.
+  NormTerms through_norm(const Unit& unit, const Value& value, Gradient& gradient) {
     const Map& map = value.map;
+    const int stride = padded(map.channels);
+    NormTerms terms{std::vector<float>(stride), std::vector<float>(stride)};
+    const BatchNorm norm = unit.norm.value_or(BatchNorm{});
+    const bool of_batch = unit.norm && norm.uses_batch();
+    float *weight = result(norm.weight), *shift = result(norm.bias), *bias = result(unit.bias);
+    if (!of_batch && !weight && !shift && !bias) return terms;
     if (gradient.sums.empty()) gradient.sums = sums_of(gradient, value);
     const std::vector<double>& sums = gradient.sums;
-    const int stride = padded(map.channels);
     std::vector<double> sum(map.channels), product(map.channels);
-    for (int64_t image = 0; image < map.batch; ++image) {
+    for (size_t image = 0; image < sums.size() / (2 * stride); ++image) {
       const double scale = gradient.sample_scale.empty() ? 1 : gradient.sample_scale[image];
       for (int c = 0; c < map.channels; ++c) {
         sum[c] += scale * sums[image * 2 * stride + c];
@@ -135,51 +152,116 @@ class Backward {
     }
     const double count = map.batch * map.pixels();
     for (int c = 0; c < map.channels; ++c) {
-      const double inverse = value.inverse_deviation[c];
+      const double inverse = unit.norm ? value.inverse_deviation[c] : 1;
       if (weight) weight[c] += product[c] * inverse;
-      if (bias) bias[c] += sum[c];
-      if (!norm.uses_batch()) continue;
-      slope[c] = -value.scale[c] * inverse * inverse * product[c] / count;
-      offset[c] = -value.scale[c] * sum[c] / count;
+      if (shift) shift[c] += sum[c];
+      if (of_batch) {
+        terms.slope[c] = -value.scale[c] * inverse * inverse * product[c] / count;
+        terms.offset[c] = -value.scale[c] * sum[c] / count;
+      } else if (bias) {
+        bias[c] += value.scale[c] * sum[c];
+      }
     }
+    return terms;
   }
 
-  void through_unit(const Step& step, Gradient& gradient) {
-    const Unit& unit = *step.unit;
-    const Value &input = plan_.values[step.operands[0].value], &output = plan_.values[step.result];
-    std::vector<float> slope(padded(output.map.channels)), offset(slope);
-    if (unit.norm) through_norm(*unit.norm, output, gradient, slope, offset);
-
+  // The gradient that a step's input has so far, with no scale left to apply.
+  Gradient& base_of(const Step& step) {
     Gradient& base = gradients_[step.operands[0].value];
     if (!base.sample_scale.empty()) fold(base);
-    Result target;
-    if (input.needs_gradient) target = base.is_writable() ? base : allocate(input.map);
+    return base;
+  }
 
+  // Where the sum of that and the step's own part goes. It has no memory if none is needed.
+  Gradient target_of(const Step& step) {
+    const Value& input = plan_.values[step.operands[0].value];
+    Gradient& base = base_of(step);
+    if (!input.needs_gradient) return {};
+    return {base.is_writable() ? Result(base) : allocate(input.map), {}};
+  }
+
+  // Room for the sums, if this step completes a gradient that a norm will take.
+  std::vector<double> sums_for(const Step& step, const Map& map) const {
+    const Value& input = plan_.values[step.operands[0].value];
     const bool completes = input.needs_gradient && &plan_.steps[input.first_step] == &step;
-    const bool normalised = !input.inverse_deviation.empty();
-    std::vector<double> input_sums(completes && normalised ? sums_size(input.map) : 0);
+    return std::vector<double>(completes && !input.inverse_deviation.empty() ? sums_size(map) : 0);
+  }
 
-    const UnitWeights weights(unit, tensors_, input.map, output.map);
-    const UnitWeights weight_gradients(unit, tensors_, input.map, output.map);
-    weights.read();
-    const WindowPass pass{unit.window, input.term(), output.map, weights.depthwise(),
-                          weights.matrix()};
-    const WindowGradients gradients{gradient.map,
-                                    data_or_null(gradient.sample_scale),
-                                    output.scale.data(),
-                                    slope.data(),
-                                    output.mean.data(),
-                                    offset.data(),
-                                    target.map,
-                                    base.map,
-                                    weight_gradients.depthwise(),
-                                    weight_gradients.matrix(),
-                                    input_sums.empty() ? nullptr : input_sums.data(),
-                                    input.mean.data()};
-    OGL_DISPATCH(window_backward)(pass, gradients, threads_);
-    base = {target, {}, std::move(input_sums)};
+  void through_elements(const Step& step, Gradient& gradient) {
+    if (!gradient.sample_scale.empty()) fold(gradient);
+    const ElementPass pass = element_pass(plan_, step);
+    const Value& input = plan_.values[step.operands[0].value];
+    Gradient& base = base_of(step);
+    const bool in_place = !base.is_writable() && !pass.averages && gradient.is_writable();
+    const Result place = in_place             ? Result(gradient)
+                         : base.is_writable() ? Result(base)
+                                              : allocate(input.map);
+    Gradient target{place, {}, sums_for(step, input.map)};
+    Result gate;
+    if (pass.gate.data && plan_.values[step.operands[1].value].needs_gradient) {
+      gate = allocate(pass.gate);
+      gradients_[step.operands[1].value] = {gate, {}};
+    }
+    OGL_DISPATCH(element_backward)
+    (pass,
+     {gradient.map, target.map, base.map, gate.map, data_or_null(target.sums), input.mean.data()},
+     threads_);
+    if (input.needs_gradient) base = std::move(target);
+  }
+
+  void through_window(const Step& step, Gradient& gradient) {
+    const Unit& unit = *step.unit;
+    const StepWindow window(plan_, step, tensors_, threads_);
+    const Value &input = window.input, &output = window.output;
+    if (window.joined.joins() && !gradient.sample_scale.empty()) fold(gradient);
+    const NormTerms terms = through_norm(unit, output, gradient);
+
+    const Step& first = window.expanding ? *window.expanding : step;
+    Gradient target = target_of(first);
+    std::vector<double> sums = sums_for(step, window.pass.input.map);
+    float* place = untouched_result(unit);
+    const UnitWeights weight_gradients(unit, tensors_, input.map, output.map, place);
+    WindowGradients gradients{window.joined(gradient.map),  data_or_null(gradient.sample_scale),
+                              output.scale.data(),          terms.slope.data(),
+                              output.mean.data(),           terms.offset.data(),
+                              window.joined(target.map),    window.joined(base_of(first).map),
+                              weight_gradients.depthwise(), weight_gradients.matrix(),
+                              data_or_null(sums),           input.mean.data()};
+    if (window.expanding) {
+      through_both(window, gradients, sums);
+    } else {
+      OGL_DISPATCH(window_backward)(window.pass, gradients, threads_);
+      target.sums = std::move(sums);
+    }
+    base_of(first) = std::move(target);
+    if (place) return;
     for (int weight : unit.weights) result(weight);
     weight_gradients.add_to(result_data_);
+  }
+
+  // A depthwise window and the expansion before it. `sums` are those that `gradients` points to.
+  void through_both(const StepWindow& window, WindowGradients gradients,
+                    std::vector<double>& sums) {
+    const Unit& unit = *window.expanding->unit;
+    const Expansion& expansion = window.pass.expansion;
+    const Value& wide = window.input;
+    const int inputs = expansion.input.map.channels;
+    std::vector<float> back_matrix(inputs * wide.map.channels);
+    for (size_t at = 0; at < back_matrix.size(); ++at) {
+      back_matrix[at] = wide.scale[at / inputs] * expansion.matrix[at];
+    }
+    std::vector<double> products(back_matrix.size());
+    gradients.back_matrix = back_matrix.data();
+    gradients.products = products.data();
+    OGL_DISPATCH(window_backward)(window.pass, gradients, threads_);
+    if (!wide.needs_gradient) return;
+
+    Gradient summed{{}, {}, std::move(sums)};
+    const NormTerms terms = through_norm(unit, wide, summed);
+    if (float* to = result(unit.weights[0])) add_expansion_gradient(wide, products, terms, to);
+    if (unit.norm->uses_batch() && gradients.input.data) {
+      add_through_statistics(expansion, wide, terms, gradients.input, threads_);
+    }
   }
 
   Plan& plan_;

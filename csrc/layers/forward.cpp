@@ -1,8 +1,9 @@
 // Runs a plan's steps in order.
 #include <cmath>
 
+#include "layers/expansion.h"
 #include "layers/graph.h"
-#include "layers/weights.h"
+#include "layers/step_window.h"
 
 namespace ogl::layers {
 namespace {
@@ -37,25 +38,63 @@ void normalise(Value& value, const BatchNorm& norm, const Statistics& statistics
   }
 }
 
-void run_unit(const Unit& unit, const Value& input, Value& output, const Tensors& tensors,
-              bool track, int threads) {
-  const Map& map = output.map;
-  const UnitWeights weights(unit, tensors, input.map, map);
-  weights.read();
-  const bool measure = unit.norm && unit.norm->uses_batch();
-  const std::vector<double> zeros(measure ? map.channels : 0);
-  Statistics statistics{zeros, zeros};
-  OGL_DISPATCH(window_forward)
-  ({unit.window, input.term(), map, weights.depthwise(), weights.matrix()},
-   measure ? &statistics : nullptr, threads);
-  if (!unit.norm) return;
+// What a unit has found out about its output, which is its map plus `offset`.
+struct Measured {
+  Statistics statistics;
+  std::vector<double> offset;
 
+  explicit Measured(size_t channels) : offset(channels) { statistics = {offset, offset}; }
+};
+
+// Turns the unit's bias and norm into the output's scale and shift.
+void settle(const Unit& unit, Value& output, Measured measured, const Tensors& tensors,
+            bool track) {
+  const Map& map = output.map;
+  auto& [statistics, offset] = measured;
+  for (int c = 0; unit.bias != kNone && c < map.channels; ++c) {
+    offset[c] += tensors[unit.bias].as<float>()[c];
+  }
+  if (!unit.norm) {
+    std::copy(offset.begin(), offset.end(), output.shift.begin());
+    return;
+  }
   const BatchNorm& norm = *unit.norm;
-  if (!measure) statistics = stored_statistics(norm, map.channels);
-  if (track && norm.training && norm.running_mean) {
-    track_statistics(norm, statistics, map.batch * map.pixels());
+  if (!norm.uses_batch()) {
+    statistics = stored_statistics(norm, map.channels);
+    for (int c = 0; c < map.channels; ++c) statistics.mean[c] -= offset[c];
   }
   normalise(output, norm, statistics, tensors);
+  if (track && norm.training && norm.running_mean) {
+    for (int c = 0; c < map.channels; ++c) statistics.mean[c] += offset[c];
+    track_statistics(norm, statistics, map.batch * map.pixels());
+  }
+}
+
+// Returns false, having changed nothing, if the result has to be stored after all.
+bool skip_expansion(Plan& plan, const Step& step, const Tensors& tensors, bool track, int threads) {
+  const Value& narrow = plan.values[step.operands[0].value];
+  Value& wide = plan.values[step.result];
+  Measured measured(wide.map.channels);
+  if (step.unit->norm->uses_batch()) {
+    const UnitWeights weights(*step.unit, tensors, narrow.map, wide.map);
+    wide.unstored =
+        measure_expansion(narrow, weights.matrix(), measured.statistics, measured.offset, threads);
+  } else {
+    wide.unstored = Unstored{narrow.shift, {}, {}};
+  }
+  if (wide.unstored) settle(*step.unit, wide, std::move(measured), tensors, track);
+  return wide.unstored.has_value();
+}
+
+void run_window(Plan& plan, const Step& step, const Tensors& tensors, bool track, int threads) {
+  const Unit& unit = *step.unit;
+  Value& output = plan.values[step.result];
+  const StepWindow window(plan, step, tensors, threads);
+  Measured measured(output.map.channels);
+  const bool measure = unit.norm && unit.norm->uses_batch();
+  OGL_DISPATCH(window_forward)
+  (window.pass, measure ? &measured.statistics : nullptr, threads);
+  settle(unit, output, std::move(measured), tensors, track);
 }
 
 void run_sum(const Plan& plan, const Step& step, const Tensors& tensors, int threads) {
@@ -80,15 +119,21 @@ Result forward(Plan& plan, const Tensors& tensors, bool track, int threads) {
   for (int index = 0; index < static_cast<int>(plan.steps.size()); ++index) {
     const Step& step = plan.steps[index];
     Value& result = plan.values[step.result];
+    if (step.expands && skip_expansion(plan, step, tensors, track, threads)) continue;
     const bool in_output = result.output_channel != kNone;
     const Result place = in_output ? output : allocate(result.map);
     result.memory = place.memory;
     result.map.data = place.map.data + (in_output ? result.output_channel : 0);
     result.map.pitch = place.map.pitch;
-    if (step.unit) {
-      run_unit(*step.unit, plan.values[step.operands[0].value], result, tensors, track, threads);
-    } else {
+    if (!step.unit) {
       run_sum(plan, step, tensors, threads);
+    } else if (step.unit->window.is_elementwise()) {
+      OGL_DISPATCH(element_forward)(element_pass(plan, step), result.map, threads);
+    } else {
+      run_window(plan, step, tensors, track, threads);
+    }
+    if (index > 0 && plan.steps[index - 1].expands) {
+      release_if_done(plan.steps[index - 1].operands[0].value, index);
     }
     for (const Operand& operand : step.operands) release_if_done(operand.value, index);
     release_if_done(step.result, index);

@@ -32,6 +32,7 @@ struct Unit {
   bool round_up = false;     // a window may hang over the far edge
   std::vector<int> weights;  // depthwise first; a factorized window has one per tap
   std::optional<BatchNorm> norm;
+  int bias = kNone;  // of the last convolution
 };
 
 struct Branch {
@@ -48,6 +49,13 @@ struct Graph {
   std::vector<int> outputs;
 };
 
+// What stands in for the map of an expansion. That map is W times the shifted input.
+struct Unstored {
+  std::vector<float> shift;     // the input's own, less a rough mean
+  std::vector<double> centre;   // the mean that this leaves
+  std::vector<double> scatter;  // W times the input's covariance
+};
+
 // An activation: `scale * map + shift` per channel.
 struct Value {
   Map map;
@@ -56,6 +64,7 @@ struct Value {
   int output_channel = kNone;                 // where it lies in the concatenated output
   int first_step = kNone, last_step = kNone;  // of those that read it
   bool needs_gradient = false;
+  std::optional<Unstored> unstored;
   bool kept = false;  // the backward pass reads it
 
   Term term(const float* sample_scale = nullptr) const {
@@ -68,11 +77,12 @@ struct Operand {
   int scale = kNone;
 };
 
-// A unit applied to one operand, or else the sum of the operands.
+// A unit applied to the first operand, which a second one gates, or else the sum of the operands.
 struct Step {
   std::optional<Unit> unit;
   std::vector<Operand> operands;
   int result;
+  bool expands = false;  // only the next step reads the result, and can compute it for itself
 };
 
 struct Plan {
@@ -92,6 +102,12 @@ struct Plan {
   bool keeps_output = false;
   std::atomic<bool> spent = false;  // the backward pass frees the activations as it goes
 };
+
+inline ElementPass element_pass(const Plan& plan, const Step& step) {
+  const Window& window = step.unit->window;
+  return {plan.values[step.operands[0].value].term(), window.activation, window.kind == Kind::kMean,
+          window.kind == Kind::kExcite ? plan.values[step.operands[1].value].map : Map{}};
+}
 
 // A dense result. Activations are channels-last and parameter gradients contiguous.
 struct Result {

@@ -9,7 +9,7 @@
 namespace ogl::layers {
 
 // Per-channel arrays are this long and end in zeros, so that kernels read whole vectors.
-constexpr int padded(int channels) { return (channels + 7) / 8 * 8; }
+constexpr int padded(int channels) { return (channels + 15) / 16 * 16; }
 
 // A batch of channels-last images. `pitch` exceeds `channels` in a slice of a concatenation.
 struct Map {
@@ -40,9 +40,13 @@ enum class Kind {
   kSeparable,  // depthwise, then 1×1
   kMaxPool,
   kAveragePool,  // padding does not count
+  // These three are element-wise, and have no window.
+  kActivation,
+  kMean,    // over the whole map
+  kExcite,  // its input gates the channels of what the last kMean read
 };
 
-enum class Activation { kNone, kRelu, kHardSwish, kRelu6 };
+enum class Activation { kNone, kRelu, kHardSwish, kRelu6, kSilu, kSigmoid, kHardSigmoid };
 
 // An activation, then a square sliding window.
 struct Window {
@@ -51,6 +55,8 @@ struct Window {
   int kernel, stride, dilation, padding;
 
   int span() const { return (kernel - 1) * dilation + 1; }
+  bool is_elementwise() const { return kind >= Kind::kActivation; }
+  bool is_pointwise() const { return kind == Kind::kDense && kernel == 1 && stride == 1; }
   bool is_dense() const { return kind == Kind::kDense || kind == Kind::kFactorized; }
   bool has_depthwise() const { return kind == Kind::kDepthwise || kind == Kind::kSeparable; }
   bool has_matrix() const { return is_dense() || kind == Kind::kSeparable; }
@@ -60,12 +66,19 @@ struct Window {
   }
 };
 
+// A 1×1 convolution whose wide output is computed where it is read, and never stored.
+struct Expansion {
+  Term input;
+  const float* matrix = nullptr;  // [wide channel][narrow channel]
+};
+
 struct WindowPass {
   Window window;
   Term input;
   Map output;
-  const float* depthwise;  // [channel][ky][kx]
-  const float* matrix;     // [output channel][tap][input channel]
+  const float* depthwise;    // [channel][ky][kx]
+  const float* matrix;       // [output channel][tap][input channel]
+  Expansion expansion = {};  // if it has a matrix, it gives the values of `input.map`
 };
 
 // One value per channel. The variance is the biased one.
@@ -86,6 +99,27 @@ struct WindowGradients {
   // pass over memory.
   double* input_sums;
   const float* input_mean;
+  // Behind an expansion, the wide gradient g is not stored either. `input` and `base` are then
+  // narrow, and g reaches them through `back_matrix`. `products` gets the sum of g times the narrow
+  // input added to it. Both matrices are laid out like the expansion's.
+  const float* back_matrix = nullptr;
+  double* products = nullptr;
+};
+
+// `activation(input) * gate`, or its mean over each image.
+struct ElementPass {
+  Term input;
+  Activation activation;
+  bool averages;
+  Map gate;  // one pixel per image; absent if its data is null
+};
+
+// As in WindowGradients. `input` is always written, and may be the same memory as `upstream`.
+struct ElementGradients {
+  Map upstream, input, base;
+  Map gate;  // written unless its data is null
+  double* input_sums;
+  const float* input_mean;
 };
 
 }  // namespace ogl::layers
@@ -98,6 +132,14 @@ OGL_DECLARE_PER_ISA(
                         int threads);
     void window_backward(const layers::WindowPass& pass, const layers::WindowGradients& gradients,
                          int threads);
+    void element_forward(const layers::ElementPass& pass, const layers::Map& output, int threads);
+    void element_backward(const layers::ElementPass& pass,
+                          const layers::ElementGradients& gradients, int threads);
+    // Adds each channel's sum to `sums`, and that of each pair's product to the square `products`.
+    void second_moments(const layers::Term& term, double* sums, double* products, int threads);
+    // `target += term × matrix + shift`, for a square matrix.
+    void add_product(const layers::Term& term, const float* matrix, const float* shift,
+                     const layers::Map& target, int threads);
     // No term may be `output` itself, except the first.
     void sum_terms(const layers::Term* terms, int count, const layers::Map& output, int threads);
     // `sums` is [image][2][padded channel]: of `gradient`, and of `gradient * (value - mean)`.

@@ -3,6 +3,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "layers/expansion.h"
 #include "layers/graph.h"
 
 namespace ogl::layers {
@@ -33,16 +34,21 @@ void check_window(const Unit& unit) {
   require(w.kernel >= 1 && w.kernel <= 7 && w.stride >= 1 && w.stride <= 2 && w.dilation >= 1 &&
               w.dilation <= 2 && w.padding >= 0 && w.padding <= w.span() / 2,
           "a kernel up to 7, a stride and dilation up to 2, and at most half a window of padding");
-  require(w.kind >= Kind::kDense && w.kind <= Kind::kAveragePool &&
-              w.activation >= Activation::kNone && w.activation <= Activation::kRelu6,
+  require(w.kind >= Kind::kDense && w.kind <= Kind::kExcite && w.activation >= Activation::kNone &&
+              w.activation <= Activation::kHardSigmoid,
           "a known window and activation");
   if (w.has_depthwise()) {
     require(w.kernel % 2 == 1 && w.kernel > 1, "a depthwise kernel of 3, 5 or 7");
+  } else if (w.is_elementwise()) {
+    require(w.kernel == 1 && w.stride == 1 && !unit.norm,
+            "element-wise units with no window or norm");
   } else if (w.kind != Kind::kDense) {
     require((w.kernel == 2 || w.kernel == 3) && w.dilation == 1, "a pooling window of 2 or 3");
   }
   require(w.kind != Kind::kFactorized || w.kernel == 2, "a factorized window of 2");
-  require(!unit.round_up || (w.padding == 0 && w.stride <= w.kernel), "no padding to round up");
+  require(
+      !unit.round_up || (w.padding == 0 && w.stride <= w.kernel) || 2 * w.padding + 2 < w.span(),
+      "less padding to round up");
   const size_t weights = w.kind == Kind::kFactorized ? 2 : w.has_depthwise() + w.has_matrix();
   require(unit.weights.size() == weights, "one weight per convolution");
 }
@@ -64,8 +70,9 @@ class Planner {
     return static_cast<int>(plan_.values.size()) - 1;
   }
 
-  int add_unit(const Unit& unit, int source) {
+  int add_unit(const Unit& unit, const std::vector<Operand>& operands) {
     check_window(unit);
+    const int source = operands[0].value;
     Map shape = plan_.values[source].map;
     shape.channels = output_channels(unit, shape.channels);
     const Window& window = unit.window;
@@ -75,18 +82,47 @@ class Planner {
       require(room >= 0, "a map at least as large as the window");
       *side = room / window.stride + 1;
     }
-    bool needs_gradient = plan_.values[source].needs_gradient;
+    require(unit.bias == kNone || !unit.weights.empty(), "a convolution for each bias");
+    if (window.kind == Kind::kMean) shape.height = shape.width = 1;
+    bool needs_gradient = false;
+    for (const Operand& operand : operands)
+      needs_gradient |= plan_.values[operand.value].needs_gradient;
+    if (unit.bias != kNone) {
+      check_vector(tensor(unit.bias), shape);
+      needs_gradient |= plan_.wants(unit.bias);
+    }
     for (int weight : unit.weights) needs_gradient |= plan_.wants(weight);
     if (unit.norm) {
       check_norm(*unit.norm, shape);
       needs_gradient |= plan_.wants(unit.norm->weight) || plan_.wants(unit.norm->bias);
     }
-    const int result = add_step({unit, {{source}}, add_value(shape, needs_gradient)});
-    if (needs_gradient) plan_.values[source].kept = plan_.values[result].kept = true;
+    const int result = add_step({unit, operands, add_value(shape, needs_gradient)});
+    for (const Operand& operand : operands) plan_.values[operand.value].kept |= needs_gradient;
+    plan_.values[result].kept = needs_gradient && !window.is_elementwise();
     return result;
   }
 
-  // A node that need not be written out is just its only branch's value.
+  int add_units(const std::vector<Unit>& units, int value) {
+    int squeezed = kNone;
+    const Unit* previous = nullptr;
+    for (const Unit& unit : units) {
+      std::vector<Operand> operands{{value}};
+      if (unit.window.kind == Kind::kMean) squeezed = value;
+      if (unit.window.kind == Kind::kExcite) {
+        const Map gate = plan_.values[value].map;
+        require(squeezed != kNone && previous->window.kind == Kind::kActivation &&
+                    gate.pixels() == 1 && gate.channels == plan_.values[squeezed].map.channels,
+                "a gate that comes from a mean, with one activated value per channel");
+        operands = {{squeezed}, {value}};
+      }
+      value = add_unit(unit, operands);
+      if (previous && unit.window.has_depthwise()) consider_expansion();
+      previous = &unit;
+    }
+    return value;
+  }
+
+  // A node is just its only branch's value, unless that has yet to be normalised and written out.
   int add_node(const std::vector<Branch>& branches, const std::vector<int>& states, bool written) {
     require(!branches.empty(), "a branch in each node");
     std::vector<Operand> operands;
@@ -95,8 +131,7 @@ class Planner {
     for (const Branch& branch : branches) {
       require(branch.source >= 0 && branch.source < static_cast<int>(states.size()),
               "branches that read earlier states");
-      int value = states[branch.source];
-      for (const Unit& unit : branch.units) value = add_unit(unit, value);
+      const int value = add_units(branch.units, states[branch.source]);
       Map term = plan_.values[value].map;
       if (branch.zero_stride > 0) {
         term.height = (term.height - 1) / branch.zero_stride + 1;
@@ -111,7 +146,12 @@ class Planner {
               "branches of one shape");
       shape = term;
     }
-    if (!written && operands.size() == 1 && operands[0].scale == kNone) return operands[0].value;
+    if (operands.size() == 1 && operands[0].scale == kNone) {
+      const std::vector<Unit>& units = branches[0].units;
+      const bool is_final =
+          branches.size() == 1 && !units.empty() && units.back().window.is_elementwise();
+      if (!written || is_final) return operands[0].value;
+    }
     return add_step({std::nullopt, operands, add_value(*shape, needs_gradient)});
   }
 
@@ -119,6 +159,18 @@ class Planner {
   const TensorView& tensor(int index) const {
     require(index >= plan_.inputs && index < static_cast<int>(tensors_.size()), "a valid index");
     return tensors_[index];
+  }
+
+  // For the step before the last, which is a depthwise one in the same branch.
+  void consider_expansion() {
+    Step& step = plan_.steps.end()[-2];
+    const Unit& unit = *step.unit;
+    Value& narrow = plan_.values[step.operands[0].value];
+    step.expands = unit.window.is_pointwise() && unit.window.activation == Activation::kNone &&
+                   unit.norm && is_worth_recomputing(narrow.map, plan_.values[step.result].map);
+    if (!step.expands) return;
+    narrow.last_step = static_cast<int>(plan_.steps.size()) - 1;
+    narrow.kept |= plan_.values[plan_.steps.back().result].needs_gradient;
   }
 
   int add_step(Step step) {
@@ -151,12 +203,14 @@ class Planner {
     return outputs;
   }
 
+  static void check_vector(const TensorView& vector, const Map& shape) {
+    require_floats(vector);
+    require(has_shape(vector, {shape.channels}) && vector.is_contiguous(),
+            "one value per channel in a bias or a batch norm");
+  }
+
   void check_norm(const BatchNorm& norm, const Map& shape) const {
-    const auto check = [&](const TensorView& vector) {
-      require_floats(vector);
-      require(has_shape(vector, {shape.channels}) && vector.is_contiguous(),
-              "one batch-norm value per channel");
-    };
+    const auto check = [&](const TensorView& vector) { check_vector(vector, shape); };
     for (int index : {norm.weight, norm.bias}) {
       if (index != kNone) check(tensor(index));
     }

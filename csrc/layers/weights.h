@@ -10,23 +10,37 @@ namespace ogl::layers {
 // A unit's weights, or their gradients, in the order that WindowPass takes.
 class UnitWeights {
  public:
+  // Whether that is also the order of a contiguous tensor.
+  static bool keeps_order(const Unit& unit) {
+    return unit.weights.size() == 1 && (unit.window.has_depthwise() || unit.window.kernel == 1);
+  }
+
+  // The values of the weights. They are copied only if their order differs.
   UnitWeights(const Unit& unit, const Tensors& tensors, const Map& input, const Map& output)
+      : UnitWeights(unit, tensors, input, output,
+                    keeps_order(unit) && tensors[unit.weights[0]].is_contiguous()
+                        ? tensors[unit.weights[0]].as<float>()
+                        : nullptr) {
+    if (data_ != memory_.data()) return;
+    if (unit.window.kind == Kind::kFactorized) std::fill_n(data_, size_, 0.f);
+    for_weights([&](int index, int64_t strided, int64_t, float& ours) {
+      ours = tensors_[index].as<float>()[strided];
+    });
+  }
+
+  // Room for the gradients: at `place`, or else in new memory.
+  UnitWeights(const Unit& unit, const Tensors& tensors, const Map& input, const Map& output,
+              float* place)
       : unit_(unit),
         tensors_(tensors),
         depthwise_size_(unit.window.has_depthwise() ? tensors[unit.weights[0]].numel() : 0),
         filter_size_(unit.window.has_matrix() ? int64_t{unit.window.taps()} * input.channels : 0),
         size_(depthwise_size_ + filter_size_ * output.channels),
-        memory_(size_) {}
+        memory_(place ? 0 : size_),
+        data_(place ? place : memory_.data()) {}
 
-  float* depthwise() const { return memory_.data(); }
-  float* matrix() const { return memory_.data() + depthwise_size_; }
-
-  void read() const {
-    if (unit_.window.kind == Kind::kFactorized) std::fill_n(memory_.data(), size_, 0.f);
-    for_weights([&](int index, int64_t strided, int64_t, float& ours) {
-      ours = tensors_[index].as<float>()[strided];
-    });
-  }
+  float* depthwise() const { return data_; }
+  float* matrix() const { return data_ + depthwise_size_; }
 
   // Adds the values to the contiguous arrays `gradients[tensor index]` that are not null.
   void add_to(const std::vector<float*>& gradients) const {
@@ -38,7 +52,7 @@ class UnitWeights {
  private:
   template <typename Visit>
   void for_weights(Visit visit) const {
-    float* start = memory_.data();
+    float* start = data_;
     for (int index : unit_.weights) {
       const auto shape = tensors_[index].shape, strides = tensors_[index].strides;
       const int64_t area = shape[2] * shape[3];
@@ -63,6 +77,7 @@ class UnitWeights {
   const Tensors& tensors_;
   const int64_t depthwise_size_, filter_size_, size_;
   const Buffer memory_;
+  float* const data_;
 };
 
 // A branch's scale for each image; empty for a branch without one.
@@ -77,7 +92,8 @@ inline std::vector<float> sample_scales(const Tensors& tensors, int scale, int64
   return scales;
 }
 
-inline const float* data_or_null(const std::vector<float>& values) {
+template <typename Vector>
+auto data_or_null(Vector& values) {
   return values.empty() ? nullptr : values.data();
 }
 

@@ -14,6 +14,7 @@ from ogl_ext.config.settings import LOCAL, SOURCES, with_defaults
 from ogl_ext.data import Data
 from ogl_ext.engine.setup import Setup
 from ogl_ext.errors import InputError
+from ogl_ext.kernels import native
 from ogl_ext.runs import read_json
 from ogl_ext.spaces.table import is_built_in
 
@@ -32,10 +33,16 @@ def describe_run(setup: Setup, command: str) -> Values:
         "data": {"name": data.name, "samples": data.samples, "fingerprint": data.fingerprint},
         "device": setup.device.type,
         "backend": setup.backend,
+        "instruction_set": _instruction_set(setup),
         "processes": setup.group.size,
         "threads": torch.get_num_threads(),
         "versions": versions(),
     }
+
+
+def _instruction_set(setup: Setup) -> str | None:
+    is_used = setup.device.type == "cpu" and setup.backend != "torch"
+    return native().current_isa() if is_used else None
 
 
 def versions() -> dict[str, str]:
@@ -88,11 +95,14 @@ def check_same_run(run: Path, stored: Values, current: Values, data: Data) -> li
     if (processes := stored.get("processes")) != current["processes"]:
         differences.append(f"it had {processes} processes, not {current['processes']}")
     _refuse(run, differences)
-    stored = {"device": current["device"]} | stored  # release 0.1 did not store it
+    stored = {name: current[name] for name in ("device", "instruction_set")} | stored  # not in 0.1
+    names = ["device", "backend", "threads", "versions"]
+    if stored["instruction_set"] and current["instruction_set"]:
+        names.append("instruction_set")
     return [
-        f"The run began with {name} {stored.get(name)} and continues with {current[name]}, "
-        "so it may not match an unbroken run bit for bit."
-        for name in ("device", "backend", "threads", "versions")
+        f"The run began with {name.replace('_', ' ')} {stored.get(name)} and continues with "
+        f"{current[name]}, so it may not match an unbroken run bit for bit."
+        for name in names
         if stored.get(name) != current[name]
     ]
 

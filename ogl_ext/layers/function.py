@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 from torch.nn.modules import module as torch_module
+from torch.overrides import _get_current_function_mode_stack
+from torch.utils._device import DeviceContext
 
 from ogl_ext.kernels import load, native
 from ogl_ext.layers import twin
@@ -17,12 +19,18 @@ class _RefusedError(Exception):
     """The kernels cannot run these tensors. Nothing has been changed."""
 
 
+def _has_function_mode() -> bool:
+    """A default device is such a mode too, but it changes no layer."""
+    return not all(isinstance(mode, DeviceContext) for mode in _get_current_function_mode_stack())
+
+
 def _is_observed() -> bool:
     """Whether something needs to see, or to change, each torch operation."""
     return bool(
         torch.jit.is_tracing()
         or torch.is_autocast_enabled("cpu")
         or torch._C._len_torch_dispatch_stack()
+        or (torch._C._len_torch_function_stack() and _has_function_mode())
         or torch._C._are_functorch_transforms_active()
         or forward_ad._current_level >= 0
         or torch_module._global_forward_hooks
@@ -44,7 +52,10 @@ def applies(inputs: Sequence[Tensor]) -> bool:
 
 def is_channels_last(x: Tensor) -> bool:
     """Judged by strides, as torch's layers do: a single channel is contiguous in both layouts."""
-    return x.dim() == 4 and x.stride(1) < x.stride(2)
+    if x.dim() != 4 or not 0 < x.stride(1) < x.stride(2):
+        return False
+    (_, channels, height, width), (image, channel, row, pixel) = x.shape, x.stride()
+    return channel * channels <= pixel and pixel * width <= row and row * height <= image
 
 
 def _channels_last(x: Tensor) -> Tensor:

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from ogl_ext.layers import function
-from ogl_ext.layers.graph import NO_TENSOR, Builder, Graph, Path, Unit, is_customised, is_plain
+from ogl_ext.layers.graph import NO_TENSOR, Graph, Path, Unit
+from ogl_ext.layers.matching import Builder, is_customised, is_plain
 from ogl_ext.layers.workarounds import safe_input
 
 
@@ -75,6 +76,12 @@ class Chain(nn.Sequential):
             return x
         return self._fused(x)
 
+    def __getitem__(self, index: Any) -> Any:
+        part = super().__getitem__(index)
+        if isinstance(index, slice):
+            cast(Chain, part).native = self.native
+        return part
+
     @torch.jit.unused
     def _fused(self, x: Tensor) -> Tensor:
         layers = list(self)
@@ -83,7 +90,7 @@ class Chain(nn.Sequential):
             if self.native and function.applies([x]):
                 builder = Builder([x])
                 units, covered = builder.leading_units(layers)
-                output = _run_units(builder, units) if units else None
+                output = run_units(builder, units) if units else None
             if output is None:
                 x, covered = layers[0](_input_for(layers[0], x)), 1
             else:
@@ -119,7 +126,7 @@ class FactorizedReduce(nn.Module):
         if self.native and function.applies([x]):
             builder = Builder([x])
             unit = builder.factorized(self.even, self.odd, self.norm)
-            output = _run_units(builder, (unit,)) if unit else None
+            output = run_units(builder, (unit,)) if unit else None
             if output is not None:
                 return output
         x = safe_input(self, functional.relu(x))
@@ -133,7 +140,7 @@ def _input_for(operation: nn.Module, x: Tensor) -> Tensor:
     return x if guards_itself else safe_input(operation, x)
 
 
-def _run_units(builder: Builder, units: tuple[Unit, ...]) -> Tensor | None:
+def run_units(builder: Builder, units: tuple[Unit, ...]) -> Tensor | None:
     return function.run(Graph(1, ((Path(0, NO_TENSOR, 0, units),),), (1,)), builder.tensors)
 
 

@@ -1,6 +1,6 @@
 """A described graph in plain torch, for the derivatives that the kernels do not have."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -8,10 +8,13 @@ from torch.nn import functional
 
 from ogl_ext.layers.graph import NO_TENSOR, Activation, Graph, Kind, Norm, Path, Unit
 
-_ACTIVATIONS = {
+_ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
     Activation.RELU: functional.relu,
     Activation.HARD_SWISH: functional.hardswish,
     Activation.RELU6: functional.relu6,
+    Activation.SILU: functional.silu,
+    Activation.SIGMOID: torch.sigmoid,
+    Activation.HARD_SIGMOID: functional.hardsigmoid,
 }
 
 
@@ -44,10 +47,19 @@ def _output(graph: Graph, tensors: Sequence[Tensor]) -> Tensor:
 def _term(path: Path, x: Tensor, tensors: Sequence[Tensor]) -> Tensor:
     if path.zero_stride:
         return torch.zeros_like(x[:, :, :: path.zero_stride, :: path.zero_stride])
+    squeezed = x
     for unit in path.units:
+        if unit.kind is Kind.EXCITE:
+            x = squeezed * x
+            continue
         if unit.activation:
             x = _ACTIVATIONS[unit.activation](x)
-        x = _window(unit, x, [tensors[index] for index in unit.weights])
+        if unit.kind is Kind.MEAN:
+            squeezed, x = x, x.mean((2, 3), keepdim=True)
+        elif unit.kind is not Kind.ACTIVATION:
+            x = _window(unit, x, [tensors[index] for index in unit.weights])
+        if unit.bias != NO_TENSOR:
+            x = x + tensors[unit.bias][:, None, None]
         if unit.norm:
             x = _normalised(unit.norm, x, tensors)
     return x if path.scale == NO_TENSOR else x * tensors[path.scale]
@@ -63,6 +75,8 @@ def _window(unit: Unit, x: Tensor, weights: list[Tensor]) -> Tensor:
     if unit.kind is Kind.FACTORIZED:
         halves = x[:, :, ::2, ::2], functional.pad(x, (0, 1, 0, 1))[:, :, 1::2, 1::2]
         return torch.cat(list(map(functional.conv2d, halves, weights)), dim=1)
+    if unit.round_up:
+        x = functional.pad(x, (0, 1, 0, 1))
     if kernel == 1:
         padded = functional.pad(x, [padding] * 4)
         return functional.conv2d(padded[:, :, ::stride, ::stride], weights[0])

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from ogl_ext.layers import Branch, Cell
-from ogl_ext.layers.graph import is_customised
+from ogl_ext.layers.matching import is_customised
 from ogl_ext.replay import capture
 from ogl_ext.replay.checks import Snapshot, warn_once
 from ogl_ext.replay.operation import Port, RecordedOperation

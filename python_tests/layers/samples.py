@@ -11,6 +11,7 @@ from ogl_ext.kernels import native
 from ogl_ext.layers import Branch, Cell, Chain, Zero
 
 SEEDED = settings(max_examples=150, derandomize=True, deadline=None, database=None)
+ACTIVATIONS = nn.ReLU, nn.ReLU6, nn.Hardswish, nn.SiLU, nn.Sigmoid, nn.Hardsigmoid
 ISAS = st.sampled_from(native().supported_isas())
 
 
@@ -50,9 +51,9 @@ def compare(module, *inputs, whole=True):
         assert_near(tensor, expected)
 
 
-def conv(inputs, outputs, kernel, stride=1, dilation=1, groups=1, padded=True):
+def conv(inputs, outputs, kernel, stride=1, dilation=1, groups=1, padded=True, bias=False):
     padding = dilation * (kernel // 2) * padded
-    return nn.Conv2d(inputs, outputs, kernel, stride, padding, dilation, groups, bias=False)
+    return nn.Conv2d(inputs, outputs, kernel, stride, padding, dilation, groups, bias=bias)
 
 
 def separable(channels, kernel=3, stride=1):
@@ -67,13 +68,16 @@ def units(draw, channels):
     stride, dilation = draw(st.integers(1, 2)), draw(st.integers(1, 2))
     padded = draw(st.integers(0, 3)) > 0
     outputs = draw(st.integers(1, 43)) if kind in ("dense", "separable") else channels
+    bias = draw(st.booleans())
     if kind == "dense":
         kernel = draw(st.sampled_from([1, 2, 3, 5]))
-        layers = [conv(channels, outputs, kernel, stride, dilation, padded=padded and kernel != 2)]
+        layers = [
+            conv(channels, outputs, kernel, stride, dilation, 1, padded and kernel != 2, bias)
+        ]
     elif kind in ("depthwise", "separable"):
         kernel = draw(st.sampled_from([3, 5, 7]))
-        layers = [conv(channels, channels, kernel, stride, dilation, channels, padded)]
-        layers += [conv(channels, outputs, 1)] * (kind == "separable")
+        layers = [conv(channels, channels, kernel, stride, dilation, channels, padded, bias)]
+        layers += [conv(channels, outputs, 1, bias=draw(st.booleans()))] * (kind == "separable")
     else:
         kernel, dilation = draw(st.integers(2, 3)), 1
         options = {"padding": int(padded), "ceil_mode": not padded and draw(st.booleans())}
@@ -81,7 +85,7 @@ def units(draw, channels):
             layers = [nn.MaxPool2d(kernel, stride, **options)]
         else:
             layers = [nn.AvgPool2d(kernel, stride, count_include_pad=False, **options)]
-    layers = draw(st.sampled_from([[], [nn.ReLU()], [nn.Hardswish()], [nn.ReLU6()]])) + layers
+    layers = draw(st.sampled_from([[], *([kind()] for kind in ACTIVATIONS)])) + layers
     if draw(st.integers(0, 3)):
         momentum = draw(st.sampled_from([0.1, None]))
         affine, track = draw(st.booleans()), draw(st.booleans())

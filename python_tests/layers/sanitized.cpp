@@ -29,12 +29,16 @@ class RandomCell {
   explicit RandomCell(int seed) : random_(seed), batch_(between(2, 3)) {
     // A wide map takes several float32 sums a row; a small one is mostly padding.
     const bool wide = one_in(12);
-    const int channels = between(1, wide ? 9 : 35), longest = one_in(3) ? 4 : 15;
+    const int channels = between(1, wide ? 9 : 35), longest = one_in(3) ? 4 : 18;
     const int height = between(1, wide ? 3 : longest);
     const int width = wide ? between(120, 270) : between(1, longest);
     graph_.inputs = between(1, 2);
     for (int input = 0; input < graph_.inputs; ++input) {
       add(images(channels, height, width));
+    }
+    if (one_in(4)) {
+      add_inverted_residual(channels);
+      return;
     }
     one_in(3) ? add_summed_nodes(channels) : add_chain(channels, std::min(height, width));
   }
@@ -94,9 +98,10 @@ class RandomCell {
     return result;
   }
 
+  Activation activation() { return static_cast<Activation>(between(0, 6)); }
+
   Window window(bool keeps_shape) {
-    Window result{
-        static_cast<Kind>(between(0, 5)), static_cast<Activation>(between(0, 3)), 3, 1, 1, 0};
+    Window result{static_cast<Kind>(between(0, 5)), activation(), 3, 1, 1, 0};
     if (result.kind == Kind::kFactorized) {
       return keeps_shape ? window(true) : Window{result.kind, Activation::kRelu, 2, 2, 1, 0};
     }
@@ -126,6 +131,7 @@ class RandomCell {
     } else {
       outputs = inputs;
     }
+    if (!unit.weights.empty() && one_in(3)) unit.bias = add(floats({outputs}));
     if (!one_in(4)) unit.norm = norm(outputs);
     return outputs;
   }
@@ -144,6 +150,35 @@ class RandomCell {
       channels = complete(unit, channels, between(1, 35));
       branch.units.push_back(unit);
     }
+    graph_.nodes = {{branch}};
+    graph_.outputs = {graph_.inputs};
+  }
+
+  // With or without squeeze-and-excite, and with or without a last activation or mean.
+  void add_inverted_residual(int channels) {
+    Branch branch{0, kNone, 0, {}};
+    const auto append = [&](Kind kind, Activation before, int outputs = 0) {
+      Unit& unit = branch.units.emplace_back(Unit{{kind, before, 1, 1, 1, 0}, false, {}, {}});
+      if (kind == Kind::kDepthwise) {
+        const int kernel = 2 * between(1, 3) + 1;
+        unit.window = {kind, before, kernel, between(1, 2), 1, kernel / 2};
+      }
+      if (!unit.window.is_elementwise()) channels = complete(unit, channels, outputs);
+    };
+    const int wide = 2 * channels + between(0, 9);
+    append(Kind::kDense, Activation::kNone, wide);
+    append(Kind::kDepthwise, activation());
+    const Activation inner = activation();
+    const bool excites = one_in(2);
+    if (excites) {
+      append(Kind::kMean, inner);
+      append(Kind::kDense, Activation::kNone, between(1, 20));
+      append(Kind::kDense, activation(), wide);
+      append(Kind::kActivation, Activation::kSigmoid);
+      append(Kind::kExcite, inner);
+    }
+    append(Kind::kDense, excites ? Activation::kNone : inner, between(1, 35));
+    if (one_in(2)) append(one_in(2) ? Kind::kActivation : Kind::kMean, activation());
     graph_.nodes = {{branch}};
     graph_.outputs = {graph_.inputs};
   }

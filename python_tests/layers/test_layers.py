@@ -86,8 +86,7 @@ def test_nan_is_not_swallowed(layer):
     "layer",
     [
         nn.Tanh(),
-        nn.Conv2d(4, 4, 3, padding=1),
-        nn.Conv2d(4, 4, 3, padding="same", bias=False),
+        nn.ZeroPad2d((1, -1, 0, 0)),
         nn.Conv2d(4, 4, (1, 3), padding=(0, 1), bias=False),
         nn.Conv2d(4, 4, 3, padding=1, padding_mode="reflect", bias=False),
         conv(4, 4, 3, groups=2),

@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from torch import nn
 from torch.utils.checkpoint import checkpoint
@@ -119,6 +119,7 @@ def assert_second_derivatives(module, *inputs):
 def test_any_unit_has_a_second_derivative(data, channels, training):
     torch.manual_seed(channels)
     layers, _, smallest = data.draw(units(channels))
+    assume(not isinstance(layers[0], nn.Hardsigmoid))  # torch has none for it
     x = torch.randn(4, channels, smallest + 3, smallest + 4)
     assert_second_derivatives(Chain(*layers).train(training), x)
 

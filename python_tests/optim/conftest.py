@@ -47,11 +47,18 @@ class Target:
 
 @pytest.fixture(
     scope="module",
-    params=["twin", "baseline", "avx2", "emulated", pytest.param("cuda", marks=pytest.mark.cuda)],
+    params=[
+        "twin",
+        "baseline",
+        "avx2",
+        "avx512",
+        "emulated",
+        pytest.param("cuda", marks=pytest.mark.cuda),
+    ],
 )
 def target(request):
     with contextlib.ExitStack() as stack:
-        if request.param in ("baseline", "avx2"):
+        if request.param in ("baseline", "avx2", "avx512"):
             if request.param not in native().supported_isas():
                 pytest.skip(f"this processor has no {request.param}")
             stack.enter_context(instruction_set(request.param))

@@ -4,12 +4,12 @@ import sys
 import pytest
 import torch
 
-from ogl_ext.kernels import plans
+from ogl_ext.kernels import native, plans
 
 
 @pytest.fixture
 def fast_target(target):
-    if target.name not in ("avx2", "cuda"):
+    if target.name not in (native().current_isa(), "cuda"):
         pytest.skip("too slow here; the smaller cases take the same branches")
     return target
 

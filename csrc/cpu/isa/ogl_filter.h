@@ -37,6 +37,9 @@ inline void multiply_rows(Strided left, const float* right, int depth, int width
   for (; j + kLanes <= width; j += kLanes) {
     multiply_block<kRows, Floats>(left, right + j, depth, width, keep, out + j);
   }
+  for (; j + 4 <= width; j += 4) {
+    multiply_block<kRows, Quad>(left, right + j, depth, width, keep, out + j);
+  }
   for (; j < width; ++j) multiply_block<kRows, float>(left, right + j, depth, width, keep, out + j);
 }
 

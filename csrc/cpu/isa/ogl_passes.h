@@ -1,10 +1,6 @@
 // The two passes over a range of a slot's columns, one panel at a time.
 #pragma once
 
-#ifdef __FMA__
-#include <immintrin.h>
-#endif
-
 #include "cpu/isa/ogl_tiles.h"
 #include "cpu/isa/simd.h"
 #include "ogl/columns.h"
@@ -32,7 +28,9 @@ struct Pack {
 
   OGL_SHARED void subtract(float factor, const Pack& other) {
     for (int v = 0; v < kVectors; ++v) {
-#ifdef __FMA__  // spelled out for the same reason as `fused`
+#if defined(__AVX512F__)  // spelled out for the same reason as `fused`
+      parts[v] = _mm512_fnmadd_ps(broadcast(factor), other.parts[v], parts[v]);
+#elif defined(__AVX2__)
       parts[v] = _mm256_fnmadd_ps(broadcast(factor), other.parts[v], parts[v]);
 #else
       parts[v] -= factor * other.parts[v];

@@ -7,10 +7,6 @@
 #include "cpu/isa/simd.h"
 #include "layers/kernels.h"
 
-#ifdef __AVX2__
-#include <immintrin.h>
-#endif
-
 #define OGL_UNROLL _Pragma("GCC unroll 32")
 
 namespace ogl::cpu::OGL_ISA {
@@ -29,6 +25,11 @@ struct AllLanes {
 struct FirstLanes {
   int count;
 
+#ifdef __AVX512F__
+  __mmask16 mask() const { return static_cast<__mmask16>((1 << count) - 1); }
+  Floats read(const float* from) const { return _mm512_maskz_loadu_ps(mask(), from); }
+  void write(float* to, Floats value) const { _mm512_mask_storeu_ps(to, mask(), value); }
+#else
   Floats read(const float* from) const {
 #ifdef __AVX2__
     const __m256i lanes = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
@@ -38,7 +39,7 @@ struct FirstLanes {
 #endif
   }
 
-  // Masked stores are slow on AMD processors.
+  // AVX2's masked stores are slow on AMD processors.
   void write(float* to, Floats value) const {
 #ifdef __AVX2__
     __m128 rest = _mm256_castps256_ps128(value);
@@ -54,16 +55,29 @@ struct FirstLanes {
     if (count & 2) to[1] = rest[1];
     if ((count & 3) == 3) to[2] = rest[2];
   }
+#endif
 };
 
 // Whether a comparison of Floats holds in any lane.
 template <typename Mask>
 inline bool any_lane(Mask mask) {
-#ifdef __AVX2__
+#if defined(__AVX512F__)
+  return _mm512_movepi32_mask(reinterpret_cast<__m512i>(mask)) != 0;
+#elif defined(__AVX2__)
   return _mm256_movemask_ps(reinterpret_cast<__m256>(mask)) != 0;
 #else
   return (mask[0] | mask[1] | mask[2] | mask[3]) != 0;
 #endif
+}
+
+// A run of pixels.
+struct Row {
+  float* data;
+  int64_t pitch;
+};
+
+inline Row row_of(const layers::Map& map, int64_t image, int row) {
+  return {map.data ? map.at(image, int64_t{row} * map.width) : nullptr, map.pitch};
 }
 
 // Starts to load what lies `floats` further on, which need not exist.
@@ -97,6 +111,19 @@ inline void for_parts(int64_t batch, int parts, Visit visit) {
   for (int part = 0; part < parts; ++part) {
     visit(part, batch * part / parts, batch * (part + 1) / parts);
   }
+}
+
+// Calls `visit(image, first pixel, pixels)` for pieces that fit the first-level cache.
+template <typename Visit>
+void for_pieces(const layers::Map& map, int threads, Visit visit) {
+  const int64_t pixels = map.pixels(), piece = std::max(1024 / map.channels, 16);
+  for_parts(map.batch, count_parts(map.batch, threads), [&](int, int64_t image, int64_t end) {
+    for (; image < end; ++image) {
+      for (int64_t first = 0; first < pixels; first += piece) {
+        visit(image, first, std::min(piece, pixels - first));
+      }
+    }
+  });
 }
 
 }  // namespace ogl::cpu::OGL_ISA

@@ -19,7 +19,10 @@ inline void store(double* to, Doubles value) { std::memcpy(to, &value, sizeof va
 // Calls `visit(first lane, widen)` for each half of a vector. `widen(floats)` gives that half.
 template <typename Visit>
 [[gnu::always_inline]] inline void for_halves(Visit visit) {
-#ifdef __AVX2__
+#if defined(__AVX512F__)
+  visit(0, [](Floats x) -> Doubles { return _mm512_cvtps_pd(_mm512_castps512_ps256(x)); });
+  visit(8, [](Floats x) -> Doubles { return _mm512_cvtps_pd(_mm512_extractf32x8_ps(x, 1)); });
+#elif defined(__AVX2__)
   visit(0, [](Floats x) -> Doubles { return _mm256_cvtps_pd(_mm256_castps256_ps128(x)); });
   visit(4, [](Floats x) -> Doubles { return _mm256_cvtps_pd(_mm256_extractf128_ps(x, 1)); });
 #else

@@ -1,6 +1,8 @@
 // Matrix products for convolutions. A table gives each pixel's place, so no patch is copied.
 #pragma once
 
+#include <vector>
+
 #include "cpu/isa/layers/channels.h"
 #include "cpu/isa/layers/lookahead.h"
 
@@ -13,13 +15,26 @@ struct Pixels {
   int64_t tap_stride = 0;
 };
 
-// A packed matrix is a row of panels, each one to three vectors wide and stored row by row.
+// AVX-512 has twice as many registers.
+constexpr int kWidestPanel = kLanes == 16 ? 4 : 3, kTileRegisters = kLanes == 16 ? 24 : 12;
+
+// The offsets of `count` pixels that follow each other.
+inline std::vector<int32_t> evenly_spaced(int count, int step) {
+  std::vector<int32_t> offsets(count);
+  for (int i = 0; i < count; ++i) offsets[i] = i * step;
+  return offsets;
+}
+
+// A packed matrix is a row of panels, each a few vectors wide and stored row by row.
 // Calls `visit(first column, vectors)`.
 template <typename Visit>
 inline void for_panels(int columns, Visit visit) {
   for (int column = 0; column < columns;) {
     const int left = whole_vectors(columns - column) / kLanes;
-    const int vectors = left == 4 ? 2 : std::min(left, 3);
+    const int vectors = left == kWidestPanel + 1 ? left / 2 : std::min(left, kWidestPanel);
+    if constexpr (kWidestPanel == 4) {
+      if (vectors == 4) visit(column, Constant<4>{});
+    }
     if (vectors == 3) visit(column, Constant<3>{});
     if (vectors == 2) visit(column, Constant<2>{});
     if (vectors == 1) visit(column, Constant<1>{});
@@ -27,111 +42,14 @@ inline void for_panels(int columns, Visit visit) {
   }
 }
 
-// Calls `visit(row, column, index in the packed matrix)` for each entry.
-template <typename Visit>
-inline void for_packed(int64_t rows, int columns, Visit visit) {
-  for_panels(columns, [&](int first, auto vectors) {
-    const int width = vectors * kLanes;
-    for (int64_t row = 0; row < rows; ++row) {
-      for (int column = first; column < std::min(first + width, columns); ++column) {
-        visit(row, column, rows * first + row * width + column - first);
-      }
-    }
-  });
-}
-
-// Covers `count` rows with tiles of `kRows`, then smaller ones: `visit(first row, rows)`.
-template <int kRows, typename Visit>
-inline void for_tiles(int first, int count, Visit visit) {
-  for (; first + kRows <= count; first += kRows) visit(first, Constant<kRows>{});
-  if constexpr (kRows > 1) for_tiles<(kRows > 4 ? 4 : kRows / 2)>(first, count, visit);
-}
-
-// As many rows as leave registers for the operands.
-constexpr int tile_rows(int vectors) { return vectors == 1 ? 8 : 12 / vectors; }
-
-// `sums[r][v] += scalar(r) * row[v]`
-template <int kRows, int kVectors, typename Scalar>
-[[gnu::always_inline]] inline void add_outer(Floats (&sums)[kRows][kVectors], const float* row,
-                                             Scalar scalar) {
-  Floats values[kVectors];
-  OGL_UNROLL
-  for (int v = 0; v < kVectors; ++v) values[v] = load(row + v * kLanes);
-  OGL_UNROLL
-  for (int r = 0; r < kRows; ++r) {
-    const Floats factor = broadcast(scalar(r));
-    OGL_UNROLL
-    for (int v = 0; v < kVectors; ++v) sums[r][v] += factor * values[v];
-  }
-}
-
-template <bool kAdd, int kRows, int kVectors, typename Place>
-[[gnu::always_inline]] inline void write_tile(const Floats (&sums)[kRows][kVectors], Place place) {
-  OGL_UNROLL
-  for (int r = 0; r < kRows; ++r) {
-    float* to = place(r);
-    OGL_UNROLL
-    for (int v = 0; v < kVectors; ++v) {
-      store(to + v * kLanes, kAdd ? load(to + v * kLanes) + sums[r][v] : sums[r][v]);
-    }
-  }
-}
-
-// `to = from × matrix` over `count` pixels, or `+=` with `kAdd`. The matrix has `taps * depth`
-// rows.
+// `to = from × matrix` over `count` pixels, or `+=` with `kAdd`. The matrix is packed, and has
+// `taps * depth` rows.
 template <bool kAdd>
-[[gnu::noinline]] void multiply(Pixels from, int count, int taps, int depth, const float* matrix,
-                                int columns, Pixels to, Lookahead& ahead) {
-  for_panels(columns, [&](int column, auto vectors) {
-    constexpr int kVectors = decltype(vectors)::value;
-    for_tiles<tile_rows(kVectors)>(0, count, [&](int first, auto rows) {
-      constexpr int kRows = decltype(rows)::value;
-      Floats sums[kRows][kVectors] = {};
-      const float* row = matrix + int64_t{column} * taps * depth;
-      int tap = 0;
-      do {
-        ahead.tick();
-        const float* pixels[kRows];
-        OGL_UNROLL
-        for (int r = 0; r < kRows; ++r) {
-          pixels[r] = from.data + from.offsets[tap * from.tap_stride + first + r];
-        }
-        int64_t k = 0;
-        do {
-          add_outer(sums, row, [&](int r) { return pixels[r][k]; });
-          row += kVectors * kLanes;
-        } while (++k < depth);
-      } while (++tap < taps);
-      write_tile<kAdd>(sums, [&](int r) { return to.data + to.offsets[first + r] + column; });
-    });
-  });
-}
+void multiply(Pixels from, int count, int taps, int depth, const float* matrix, int columns,
+              Pixels to, Lookahead& ahead);
 
 // `matrix += fromᵀ × gradient`, where `gradient` holds `count` pixels of whole vectors.
-[[gnu::noinline]] inline void add_matrix_gradient(Pixels from, int count, int taps, int depth,
-                                                  const float* gradient, int columns, float* matrix,
-                                                  Lookahead& ahead) {
-  const int64_t pitch = whole_vectors(columns);
-  for_panels(columns, [&](int column, auto vectors) {
-    constexpr int kVectors = decltype(vectors)::value;
-    constexpr int64_t kWidth = kVectors * kLanes;
-    for (int tap = 0; tap < taps; ++tap) {
-      const int32_t* offsets = from.offsets + tap * from.tap_stride;
-      float* panel = matrix + (int64_t{column} * taps + tap * kWidth) * depth;
-      for_tiles<tile_rows(kVectors)>(0, depth, [&](int first, auto rows) {
-        ahead.tick();
-        Floats sums[decltype(rows)::value][kVectors] = {};
-        const float* row = gradient + column;
-        int64_t p = 0;
-        do {
-          const float* pixel = from.data + first + offsets[p];
-          add_outer(sums, row, [&](int r) { return pixel[r]; });
-          row += pitch;
-        } while (++p < count);
-        write_tile<true>(sums, [&](int r) { return panel + (first + r) * kWidth; });
-      });
-    }
-  });
-}
+void add_matrix_gradient(Pixels from, int count, int taps, int depth, const float* gradient,
+                         int columns, float* matrix, Lookahead& ahead);
 
 }  // namespace ogl::cpu::OGL_ISA

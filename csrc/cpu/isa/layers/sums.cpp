@@ -2,22 +2,6 @@
 #include "cpu/isa/layers/doubles.h"
 
 namespace ogl::cpu::OGL_ISA {
-namespace {
-
-// Calls `visit(image, first pixel, pixels)` for pieces that fit the first-level cache.
-template <typename Visit>
-void for_pieces(const layers::Map& map, int threads, Visit visit) {
-  const int64_t pixels = map.pixels(), piece = std::max(1024 / map.channels, 16);
-  for_parts(map.batch, count_parts(map.batch, threads), [&](int, int64_t image, int64_t end) {
-    for (; image < end; ++image) {
-      for (int64_t first = 0; first < pixels; first += piece) {
-        visit(image, first, std::min(piece, pixels - first));
-      }
-    }
-  });
-}
-
-}  // namespace
 
 void sum_terms(const layers::Term* terms, int count, const layers::Map& output, int threads) {
   for_pieces(output, threads, [&](int64_t image, int64_t first, int64_t pixels) {

@@ -8,12 +8,6 @@ namespace {
 // Enough to hide the cost of starting a tile, few enough to stay in the first-level cache.
 constexpr int kChunkPixels = 64;
 
-std::vector<int32_t> evenly_spaced(int count, int step) {
-  std::vector<int32_t> offsets(count);
-  for (int i = 0; i < count; ++i) offsets[i] = i * step;
-  return offsets;
-}
-
 }  // namespace
 
 Sweep::Sweep(const layers::WindowPass& pass)
@@ -32,7 +26,7 @@ Sweep::Sweep(const layers::WindowPass& pass)
       pixel_stride(window.is_dense() ? in_lanes : kLanes),
       block_stride(window.is_dense() ? kLanes : int64_t{ring_width} * kLanes),
       row_size(int64_t{ring_width} * in_lanes),
-      ring_size((ring_rows + 1) * row_size),
+      ring_size((ring_rows + (window.is_dense() && !window.is_pointwise())) * row_size),
       matrix_rows(window.has_matrix() ? int64_t{window.taps()} * in.channels : 0),
       matrix_size(matrix_rows * out_lanes),
       depthwise_size(window.has_depthwise() ? int64_t{in_lanes} * window.kernel * window.kernel
@@ -75,15 +69,14 @@ void Sweep::clear_ring(float* ring) const {
   std::fill_n(ring, ring_size, maximum ? -std::numeric_limits<float>::infinity() : 0.f);
 }
 
-[[gnu::flatten]] void Sweep::stage_row(int64_t image, int row, float* ring) const {
-  const float* source = in.at(image, int64_t{row} * in.width);
+[[gnu::flatten]] void Sweep::stage_row(Row source, int row, float* ring) const {
   float* target = ring + row_offset(row);
-  const int64_t width = in.width, pitch = in.pitch, step = pixel_stride;
+  const int64_t width = in.width, pitch = source.pitch, step = pixel_stride;
 
   with_activation(window.activation, [&](auto activation) {
     for_channels(in.channels, [&](int channel, auto lanes) {
       const Floats scale = load(input.scale + channel), shift = load(input.shift + channel);
-      const float* from = source + channel;
+      const float* from = source.data + channel;
       float* to = target + column_start(channel);
       for (int64_t x = 0; x < width; ++x, from += pitch, to += step) {
         store(to, activation.apply(lanes.read(from) * scale + shift));

@@ -46,7 +46,7 @@ class Sweep {
   Pixels output_chunk(float* data) const { return {data, output_offsets_.data()}; }
 
   void clear_ring(float* ring) const;
-  void stage_row(int64_t image, int row, float* ring) const;
+  void stage_row(Row source, int row, float* ring) const;
   // Where `channel` of input column 0 is in a ring row.
   int64_t column_start(int channel) const {
     return window.padding * pixel_stride + channel / kLanes * block_stride;
@@ -60,7 +60,7 @@ class Sweep {
   // Dense windows keep a pixel's channels together. The others keep a vector of channels together
   // along the row, which gives their inner loops constant offsets.
   const int64_t pixel_stride, block_stride, row_size;
-  const int64_t ring_size;  // with a last row that stands for all padding rows
+  const int64_t ring_size;  // a dense window's last row stands for all padding rows
 
   const int64_t matrix_rows, matrix_size, depthwise_size;
   const layers::Buffer depthwise;  // [vector of channels][ky][kx][lane]

@@ -2,6 +2,8 @@
 // The depthwise result is computed again, which is faster than storing it and reading it back.
 #include "cpu/isa/layers/activation.h"
 #include "cpu/isa/layers/doubles.h"
+#include "cpu/isa/layers/expansion.h"
+#include "cpu/isa/layers/packing.h"
 #include "cpu/isa/layers/sweep.h"
 
 namespace ogl::cpu::OGL_ISA {
@@ -27,46 +29,44 @@ using layers::WindowGradients;
   });
 }
 
+// A row of the input, its gradient's place, and what is added to that if its data is not null.
+struct InputRow {
+  Row values, gradient, base;
+};
+
 // Writes a finished row of the input's gradient through the activation, and clears its place.
 [[gnu::noinline, gnu::flatten]] void retire_row(const Sweep& sweep,
                                                 const WindowGradients& gradients, int64_t image,
-                                                int row, float* ring_gradient) {
-  const int64_t width = sweep.in.width, first = row * width, step = sweep.pixel_stride;
-  const int64_t in_pitch = sweep.in.pitch, pitch = gradients.input.pitch,
-                base_pitch = gradients.base.pitch;
+                                                const InputRow row, float* ring_row) {
+  const int64_t width = sweep.in.width, step = sweep.pixel_stride;
   const int stride = layers::padded(sweep.in.channels);
-  float* ring_row = ring_gradient + sweep.row_offset(row);
-  const auto retire = [&](auto activation, auto has_base, auto has_sums) {
+  const auto retire = [&](auto activation, auto has_base) {
     for_channels(sweep.in.channels, [&](int channel, auto lanes) {
       const Floats scale = load(sweep.input.scale + channel),
                    shift = load(sweep.input.shift + channel);
       const Floats mean = load(gradients.input_mean + channel);
-      const float* in = sweep.in.at(image, first) + channel;
-      const float* base = has_base ? gradients.base.at(image, first) + channel : nullptr;
+      const float* in = row.values.data + channel;
       float* from = ring_row + sweep.column_start(channel);
-      float* to = gradients.input.at(image, first) + channel;
+      float* to = row.gradient.data + channel;
       Floats sum = {}, product = {};
-      for (int64_t x = 0; x < width; ++x, in += in_pitch, from += step, to += pitch) {
+      for (int64_t x = 0; x < width;
+           ++x, in += row.values.pitch, from += step, to += row.gradient.pitch) {
         const Floats raw = lanes.read(in);
         Floats value = activation.backward(raw * scale + shift, load(from));
         store(from, Floats{});
-        if constexpr (has_base) value += lanes.read(base + x * base_pitch);
+        if constexpr (has_base) value += lanes.read(row.base.data + x * row.base.pitch + channel);
         lanes.write(to, value);
         sum += value;
         product += value * (raw - mean);
       }
-      if constexpr (has_sums) {
-        double* sums = gradients.input_sums + image * 2 * stride + channel;
-        add_to(sums, sum);
-        add_to(sums + stride, product);
-      }
+      if (gradients.input_sums == nullptr) return;
+      double* sums = gradients.input_sums + image * 2 * stride + channel;
+      add_to(sums, sum);
+      add_to(sums + stride, product);
     });
   };
   with_activation(sweep.window.activation, [&](auto activation) {
-    with_flag(gradients.base.data != nullptr, [&](auto has_base) {
-      with_flag(gradients.input_sums != nullptr,
-                [&](auto has_sums) { retire(activation, has_base, has_sums); });
-    });
+    with_flag(row.base.data != nullptr, [&](auto has_base) { retire(activation, has_base); });
   });
 }
 
@@ -132,9 +132,10 @@ void backward_chunk(const Sweep& sweep, const Workspace& work, const float* tran
 }
 
 void backward_images(const Sweep& sweep, const WindowGradients& gradients, const Workspace& work,
-                     const float* transposed, int64_t first_image, int64_t end_image) {
+                     const float* transposed, const WideRows* wide, int64_t first_image,
+                     int64_t end_image) {
   const layers::Map &in = sweep.in, &out = sweep.out;
-  const bool to_input = gradients.input.data != nullptr;
+  const bool to_input = wide || gradients.input.data != nullptr;
   Lookahead ahead;
   int retired = 0;
   for (Chunk chunk = sweep.first_chunk(first_image), next; chunk.image < end_image; chunk = next) {
@@ -155,13 +156,20 @@ void backward_images(const Sweep& sweep, const WindowGradients& gradients, const
     ahead.add(out, next.image, next.first, next.end);
 
     for (int row = chunk.first_input; row < chunk.end_input; ++row) {
-      sweep.stage_row(chunk.image, row, work.ring);
+      const Row source =
+          wide ? wide->compute(chunk.image, row, ahead) : row_of(in, chunk.image, row);
+      sweep.stage_row(source, row, work.ring);
     }
     load_output_gradient(sweep, gradients, chunk.image, int64_t{chunk.first} * out.width,
                          (chunk.end - chunk.first) * out.width, work.output_gradient);
     backward_chunk(sweep, work, transposed, to_input, chunk, ahead);
     for (int row = retired; row < finished && to_input; ++row) {
-      retire_row(sweep, gradients, chunk.image, row, work.ring_gradient);
+      const auto of = [&](const layers::Map& map) { return row_of(map, chunk.image, row); };
+      retire_row(sweep, gradients, chunk.image,
+                 wide ? InputRow{wide->values(row), wide->gradient(), {}}
+                      : InputRow{of(in), of(gradients.input), of(gradients.base)},
+                 work.ring_gradient + sweep.row_offset(row));
+      if (wide) wide->send_back(chunk.image, row, ahead);
     }
     retired = next.first == 0 ? 0 : finished;
   }
@@ -178,30 +186,35 @@ void window_backward(const layers::WindowPass& pass, const WindowGradients& grad
   const int taps = pass.window.has_matrix() ? pass.window.taps() : 0;
   const int64_t tap_size = int64_t{outputs} * sweep.in_lanes;
   const layers::Buffer transposed(taps * tap_size);
-  std::fill_n(transposed.data(), taps * tap_size, 0.f);
   for (int64_t tap = 0; tap < taps; ++tap) {
-    for_packed(outputs, inputs, [&](int64_t row, int column, int64_t index) {
-      transposed.data()[tap * tap_size + index] = pass.matrix[(row * taps + tap) * inputs + column];
-    });
+    pack(pass.matrix + tap * inputs, sweep.matrix_rows, outputs, inputs,
+         transposed.data() + tap * tap_size, threads);
   }
 
   const int parts = count_parts(sweep.in.batch, threads);
   const int64_t part_size = Workspace(sweep, nullptr).size;
   const layers::Buffer memory(parts * part_size);
+  const auto wide = wide_rows(pass, &gradients, sweep.ring_rows, parts);
   for_parts(sweep.in.batch, parts, [&](int part, int64_t first_image, int64_t end_image) {
     const Workspace work(sweep, memory.data() + part * part_size);
     std::fill(work.ring_gradient, work.ring, 0.f);
     sweep.clear_ring(work.ring);
-    backward_images(sweep, gradients, work, transposed.data(), first_image, end_image);
+    backward_images(sweep, gradients, work, transposed.data(), wide[part].get(), first_image,
+                    end_image);
   });
 
   const Workspace total(sweep, memory.data());
-  for (int part = 1; part < parts; ++part) {
-    for (float* sum = total.matrix_gradient; sum < total.ring; ++sum) *sum += sum[part * part_size];
+  if (pass.window.has_matrix()) {
+    unpack_sum(total.matrix_gradient, parts, part_size, sweep.matrix_rows, outputs,
+               gradients.matrix, threads);
   }
-  for_packed(sweep.matrix_rows, outputs, [&](int64_t row, int column, int64_t index) {
-    gradients.matrix[column * sweep.matrix_rows + row] = total.matrix_gradient[index];
-  });
+  for (int part = 1; part < parts; ++part) {
+    for (float* sum = total.depthwise_gradient; sum < total.ring; ++sum)
+      *sum += sum[part * part_size];
+  }
+  for (const auto& rows : wide) {
+    if (rows) rows->add_products();
+  }
   sweep.for_depthwise(
       [&](int64_t to, int64_t from) { gradients.depthwise[to] = total.depthwise_gradient[from]; });
 }

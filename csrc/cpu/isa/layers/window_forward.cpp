@@ -1,5 +1,7 @@
 // Normalisation, activation, a window and the output's statistics, in one pass over memory.
+#include "cpu/isa/layers/expansion.h"
 #include "cpu/isa/layers/moments.h"
+#include "cpu/isa/layers/packing.h"
 #include "cpu/isa/layers/sweep.h"
 
 namespace ogl::cpu::OGL_ISA {
@@ -39,10 +41,9 @@ void window_forward(const layers::WindowPass& pass, layers::Statistics* statisti
   const layers::Map &in = sweep.in, &out = sweep.out;
 
   const layers::Buffer matrix(sweep.matrix_size);
-  std::fill_n(matrix.data(), sweep.matrix_size, 0.f);
-  for_packed(sweep.matrix_rows, out.channels, [&](int64_t row, int column, int64_t index) {
-    matrix.data()[index] = pass.matrix[column * sweep.matrix_rows + row];
-  });
+  if (window.has_matrix()) {
+    pack_transposed(pass.matrix, sweep.matrix_rows, out.channels, matrix.data(), threads);
+  }
 
   const int parts = count_parts(in.batch, threads);
   const int64_t filtered_size = int64_t{sweep.chunk_pixels} * sweep.in_lanes;
@@ -50,6 +51,7 @@ void window_forward(const layers::WindowPass& pass, layers::Statistics* statisti
   const int64_t part_size = sweep.ring_size + filtered_size + result_size + kGap;
   const layers::Buffer workspace(parts * part_size);
   std::vector<Moments> moments(parts, Moments(out.channels));
+  const auto wide = wide_rows(pass, nullptr, 1, parts);
 
   for_parts(in.batch, parts, [&](int part, int64_t first_image, int64_t end_image) {
     float* ring = workspace.data() + part * part_size;
@@ -66,7 +68,9 @@ void window_forward(const layers::WindowPass& pass, layers::Statistics* statisti
       const int first = chunk.first, end = chunk.end;
       const int count = (end - first) * out.width;
       for (int row = chunk.first_input; row < chunk.end_input; ++row) {
-        sweep.stage_row(chunk.image, row, ring);
+        const Row source = wide[part] ? wide[part]->compute(chunk.image, row, ahead)
+                                      : row_of(in, chunk.image, row);
+        sweep.stage_row(source, row, ring);
       }
       for (int row = first; row < end && !window.is_dense(); ++row) {
         float* to = filtered + int64_t{row - first} * out.width * sweep.in_lanes;
