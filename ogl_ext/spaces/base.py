@@ -118,6 +118,10 @@ class Space(ABC, Generic[A]):
         counts = [len(options) for _, options in self.decisions]
         return [self.decode([index % count for count in counts]) for index in range(max(counts))]
 
+    def native_convolutions(self, task: Task, size: Size) -> tuple[int, int] | None:
+        """How many convolutions match the native layers, of how many. None if all are meant to."""
+        return None
+
     def stem_halvings(self, task: Task) -> int:
         """How often the images are halved before the first layer that is searched."""
         return 0

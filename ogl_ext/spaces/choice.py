@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ogl_ext.errors import InputError
+from ogl_ext.layers.adoption import adopt
 from ogl_ext.layers.workarounds import guard_convolutions
 from ogl_ext.spaces.base import Decision
 from ogl_ext.spaces.network import DropPath, Network, Outputs
@@ -71,6 +72,7 @@ class ChoiceNetwork(Network):
         self.model = model
         self._layout = torch.preserve_format if any_layout else torch.contiguous_format
         guard_convolutions(model)
+        adopt(model)
         for buffer in model.buffers():
             if buffer.layout == torch.strided and 0 in buffer.stride():
                 buffer.data = buffer.contiguous()  # nothing can be loaded into an expanded tensor

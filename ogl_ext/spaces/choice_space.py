@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from ogl_ext.errors import InputError
+from ogl_ext.layers.adoption import count_convolutions
 from ogl_ext.spaces import probes
 from ogl_ext.spaces.base import Cost, Decision, Size, Space, Task
 from ogl_ext.spaces.choice import ChoiceNetwork, choices_in, fixed_weights
@@ -82,6 +83,10 @@ class ChoiceSpace(Space[Picks]):
     def cost(self, architecture: Picks, task: Task, size: Size) -> Cost:
         fixed, options = self._costs(task, size)
         return total([fixed, *(row[i] for row, i in zip(options, architecture, strict=True))])
+
+    def native_convolutions(self, task: Task, size: Size) -> tuple[int, int]:
+        with torch.random.fork_rng(devices=[]):
+            return count_convolutions(self._network(None, task, size))
 
     def skips(self, architecture: Picks) -> int:
         return len(self._identities.intersection(enumerate(architecture)))

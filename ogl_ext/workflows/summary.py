@@ -36,6 +36,12 @@ def print_plan(run: Run, search: Mapping[str, str] | None = None) -> None:
     if halvings := setup.space.stem_halvings(setup.task):
         height, width = halved((data.height, data.width), halvings)
         rows["Stem"] = f"the network's first layers downsample the images to {height}×{width}"
+    if setup.device.type == "cpu" and setup.backend != "torch":
+        size = setup.supernet_size if search else setup.network_size
+        if counts := setup.space.native_convolutions(setup.task, size):
+            rows["Native layers"] = (
+                f"{counts[0]:,} of the space's {_count(counts[1], 'convolution')}"
+            )
     rows |= search or {}
     if setup.settings.selection.retrain:
         rows["Retraining"] = _schedule(setup, setup.network_size, *standalone_schedule(setup))
