@@ -20,6 +20,7 @@ from ogl_ext.studies.reopen import reopen_search
 VARIANTS: dict[str, dict[str, Any]] = {
     "none": {"method": "none"},
     "ogl-rank4": {"method": "ogl", "rank": 4},
+    "ogl-rank4-spare0": {"method": "ogl", "rank": 4, "spare": 0},
     "ogl-rank16": {"method": "ogl", "rank": 16},
     "ogl-rank4-shared": {"method": "ogl", "rank": 4, "method_options": "shared=true"},
 }
@@ -55,14 +56,21 @@ def main() -> None:
     parser = searches.common_parser(__doc__, seeds=[31, 32, 33, 34, 35])
     searches.add_table_arguments(parser)
     parser.add_argument("--steps", type=int, help="of each supernet (default: the preset's)")
+    parser.add_argument(
+        "--variants",
+        nargs="+",
+        choices=VARIANTS,
+        default=list(VARIANTS),
+        help="the others are compared with the first",
+    )
     arguments = parser.parse_args()
-    seeds = arguments.seeds
-    jobs = [partial(measure, arguments, variant, seed) for variant in VARIANTS for seed in seeds]
+    seeds, variants = arguments.seeds, arguments.variants
+    jobs = [partial(measure, arguments, variant, seed) for variant in variants for seed in seeds]
     results = iter(searches.run_all(jobs, arguments.workers))
-    columns = {variant: [next(results) for _ in seeds] for variant in VARIANTS}
+    columns = {variant: [next(results) for _ in seeds] for variant in variants}
     searches.print_table(columns)
-    plain = columns.pop("none")
-    print("\nMinus `none` on the same seed, with 95% intervals:")
+    plain = columns.pop(variants[0])
+    print(f"\nMinus `{variants[0]}` on the same seed, with 95% intervals:")
     for variant, runs in columns.items():
         for name in plain[0]:
             gains = [run[name] - base[name] for run, base in zip(runs, plain, strict=True)]

@@ -1,7 +1,7 @@
 """The fused kernels against plain torch, each beside its floor.
 
     python benchmarks/optimizer.py [--device cuda] [--workloads one-path] [--ranks 16]
-                                   [--optimizers adamw]
+                                   [--optimizers adamw] [--spare 0]
 
 All contenders start from the same full bases and take turns on the same fresh gradients. A figure
 is the best of the rounds for each set of active slots, averaged over those sets.
@@ -9,6 +9,7 @@ is the best of the rounds for each set of active slots, averaged over those sets
 
 import itertools
 import json
+from argparse import Namespace
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -50,7 +51,14 @@ class Contender:
     """One implementation, with its own weights."""
 
     def __init__(
-        self, name: str, load: Workload, start: list, rank: int, device: str, optimizer: str = "sgd"
+        self,
+        name: str,
+        load: Workload,
+        start: list,
+        rank: int,
+        device: str,
+        optimizer: str = "sgd",
+        spare: int | None = None,
     ) -> None:
         fused, baseline, settings = OPTIMIZERS[optimizer]
         self.slots = [[torch.zeros(shape, device=device) for shape in slot] for slot in load.slots]
@@ -60,7 +68,7 @@ class Contender:
         self.optimizer: Any
         if name == "fused":
             self.optimizer = fused(
-                self.weights, rank=rank, slots=self.slots, backend="native", **settings
+                self.weights, rank=rank, slots=self.slots, backend="native", spare=spare, **settings
             )
             self.space = self.optimizer.space
             for slot, (rows, energies) in enumerate(start):
@@ -107,22 +115,25 @@ def check_agreement(contenders: list[Contender], load: Workload, device: str, st
 
 
 def measure(
-    load: Workload, optimizer: str, rank: int, device: str, rounds: int, roofline: Roofline
+    load: Workload, optimizer: str, rank: int, arguments: Namespace, roofline: Roofline
 ) -> Iterator[dict[str, Any]]:
-    shapes = [SlotShape.of(size, rank) for size in load.sizes]
+    device, spare = arguments.device, arguments.spare
+    shapes = [SlotShape.of(size, rank, spare) for size in load.sizes]
     start = [full_basis(shape.size, shape.capacity, device) for shape in shapes]
     contenders = {
-        n: Contender(n, load, start, rank, device, optimizer) for n in ("fused", "loop", "batched")
+        n: Contender(n, load, start, rank, device, optimizer, spare)
+        for n in ("fused", "loop", "batched")
     }
     del start
     # A second step shows the updated bases, which agree only where no spare directions are kept.
-    check_agreement(list(contenders.values()), load, device, steps=1 if rank < 16 else 2)
+    has_spare = any(shape.capacity > shape.limit == rank for shape in shapes)
+    check_agreement(list(contenders.values()), load, device, steps=1 if has_spare else 2)
     weights = fmean(sum(shapes[i].size for i in active) for active in load.active)
     entries = fmean(sum(shapes[i].size * shapes[i].limit for i in a) for a in load.active)
     # The operations on the bases alone are the same under both optimizers.
     for operation in FLOPS if optimizer == "sgd" else ["step"]:
         times: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
-        for _ in range(rounds):
+        for _ in range(arguments.rounds):
             gradients = [fresh_gradients(load, active, device) for active in load.active]
             for name, contender in contenders.items():
                 for index, fresh in enumerate(gradients):
@@ -142,6 +153,7 @@ def main() -> None:
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
     parser.add_argument("--optimizers", nargs="+", choices=OPTIMIZERS, default=list(OPTIMIZERS))
     parser.add_argument("--ranks", nargs="+", type=int, default=[4, 16, 64])
+    parser.add_argument("--spare", type=int, help="rows tracked beyond the rank")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--json", type=Path, help="also write the rows to this file")
     arguments = parser.parse_args()
@@ -154,7 +166,7 @@ def main() -> None:
     for name in arguments.workloads:
         load = workload(name)
         for rank, optimizer in itertools.product(arguments.ranks, arguments.optimizers):
-            for row in measure(load, optimizer, rank, arguments.device, arguments.rounds, roofline):
+            for row in measure(load, optimizer, rank, arguments, roofline):
                 speed_up = min(row["loop"], row["batched"]) / row["fused"]
                 rows.append({"workload": name, "rank": rank, "speed_up": speed_up} | row)
                 times = [f"{row[key] * 1e3:.2f}" for key in ("loop", "batched", "fused", "floor")]

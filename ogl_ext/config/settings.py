@@ -105,6 +105,9 @@ class SupernetSettings(TrainingSettings):
     method: str = setting("ogl", "the method against forgetting (default: ogl)")
     method_options: str = setting("", "the method's own, as 'name=value ...'")
     rank: int = setting(4, "gradient directions kept per operation", low=0, high=MAX_RANK)
+    spare: int | None = setting(
+        None, "further directions that are tracked but not protected", low=0, high=MAX_RANK
+    )
     align: bool = setting(False, "start every option close to the identity")
     plain_pools: bool = setting(False, "in darts, no batch norm after a pool")
     half_resolution: bool | None = setting(None, "train and score on half-size images")

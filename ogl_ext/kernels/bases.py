@@ -21,12 +21,13 @@ class SlotShape(NamedTuple):
     capacity: int  # directions that are tracked, at most
 
     @classmethod
-    def of(cls, size: int, rank: int) -> "SlotShape":
+    def of(cls, size: int, rank: int, spare: int | None = None) -> "SlotShape":
         limit = min(rank, size // 2)
-        # A streaming SVD that keeps only a few directions discards some that would have grown
-        # into the best ones. Spare directions give them time; from rank 16 none are needed.
-        spare = max(0, 17 - limit) // 2 if limit else 0
-        return cls(size, limit, min(limit + spare, size))
+        if spare is None:
+            # A streaming SVD that keeps only a few directions discards some that would have grown
+            # into the best ones. Spare directions give them time; from rank 16 none are needed.
+            spare = max(0, 17 - limit) // 2
+        return cls(size, limit, min(limit + spare, size) if limit else 0)
 
     @property
     def panels(self) -> int:
@@ -41,9 +42,9 @@ class SlotShape(NamedTuple):
         return self.capacity * (self.capacity + 1)
 
 
-def basis_bytes(sizes: Sequence[int], rank: int) -> int:
+def basis_bytes(sizes: Sequence[int], rank: int, spare: int | None = None) -> int:
     """The fixed memory of a gradient space with these slot sizes."""
-    shapes = (SlotShape.of(size, rank) for size in sizes)
+    shapes = (SlotShape.of(size, rank, spare) for size in sizes)
     return sum(4 * shape.row_floats + 8 * shape.spectrum_doubles + 12 for shape in shapes)
 
 
@@ -77,9 +78,11 @@ def copy_tensors(targets: Mapping[str, Tensor], sources: Mapping[str, Tensor]) -
 class Bases:
     """Per slot: orthonormal rows B, and a small rotation R such that RB are singular vectors."""
 
-    def __init__(self, sizes: Sequence[int], rank: int, device: torch.device) -> None:
+    def __init__(
+        self, sizes: Sequence[int], rank: int, device: torch.device, spare: int | None = None
+    ) -> None:
         self.rank = rank
-        self.shapes = [SlotShape.of(size, rank) for size in sizes]
+        self.shapes = [SlotShape.of(size, rank, spare) for size in sizes]
         self._row_starts = [0, *itertools.accumulate(s.row_floats for s in self.shapes)]
         self._spectrum_starts = [0, *itertools.accumulate(s.spectrum_doubles for s in self.shapes)]
         self.rows = large_zeros(self._row_starts[-1], device)

@@ -29,6 +29,7 @@ class MethodSetup:
     all_layers: bool = False
     # With "adamw", `momentum` is the first beta, and `nesterov` has no effect.
     optimizer: str = "sgd"
+    spare: int | None = None  # directions that are tracked beyond `rank`
 
     def __post_init__(self) -> None:
         if self.optimizer not in OPTIMIZERS:

@@ -21,6 +21,7 @@ class Ogl(Method):
     def optimizer_options(self) -> dict[str, Any]:
         return {
             "rank": self.setup.rank,
+            "spare": self.setup.spare,
             "slots": self.protected_slots(),
             "commit": "manual" if self.setup.staged else "step",
         }

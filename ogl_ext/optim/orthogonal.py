@@ -12,7 +12,14 @@ from ogl_ext.kernels.bases import Bases, copy_tensors
 from ogl_ext.kernels.rules import AdamWSettings, Member, Settings, SgdSettings
 from ogl_ext.optim.base import RESIZED, ProtectingOptimizer
 from ogl_ext.optim.rules import AdamW, Sgd
-from ogl_ext.optim.saved_state import Protections, check_counts, check_entries, check_tensor
+from ogl_ext.optim.saved_state import (
+    Protections,
+    check_counts,
+    check_entries,
+    check_spare,
+    check_tensor,
+    spare_entry,
+)
 from ogl_ext.optim.space import GradientSpace
 
 # A slot's tensors, in order, with their sizes.
@@ -32,13 +39,14 @@ class OrthogonalOptimizer(ProtectingOptimizer):
         slots: Iterable[Iterable[Tensor]] | None,
         commit: str,
         backend: str,
+        spare: int | None = None,
     ) -> None:
         super().__init__(params, defaults, commit)
         self._slots = None if slots is None else _checked_slots(slots, self._parameters())
         device = next((parameter.device for parameter in self._parameters()), "cpu")
-        self._space = GradientSpace([], rank, device, backend)
+        self._space = GradientSpace([], rank, device, backend, spare)
         manual = commit == "manual"
-        self._pending = GradientSpace([], rank, device, backend) if manual else self._space
+        self._pending = GradientSpace([], rank, device, backend, spare) if manual else self._space
         # Whose bases the spaces hold. Wrappers such as Lightning's share it: change it in place.
         self._held: list[_Sizes] = []
         self._prepare()
@@ -125,12 +133,16 @@ class OrthogonalOptimizer(ProtectingOptimizer):
 
     def _saved_slot(self, slot: int, bases: Mapping[str, Bases]) -> dict[str, Any]:
         tensors = {name: each.slot_tensors(slot) for name, each in bases.items()}
-        return {"rank": self._space.rank, "size": self._space.sizes[slot]} | tensors
+        return (
+            {"rank": self._space.rank, "size": self._space.sizes[slot]}
+            | spare_entry(self._space.spare)
+            | tensors
+        )
 
     def _protections_of_format_1(self, saved: Mapping[str, Any]) -> list[dict[str, Any]]:
         bases = {}
         for name, space in self._spaces().items():
-            loaded = GradientSpace(space.sizes, space.rank, "cpu", "torch")
+            loaded = GradientSpace(space.sizes, space.rank, "cpu", "torch", space.spare)
             loaded.load_state_dict(saved.get(name, {}))
             bases[name] = loaded._bases
         return [self._saved_slot(slot, bases) for slot in self._learning_slots()]
@@ -139,6 +151,9 @@ class OrthogonalOptimizer(ProtectingOptimizer):
         for slot, entry in zip(self._learning_slots(), saved, strict=True):
             expected = {"rank": self._space.rank, "size": self._space.sizes[slot]}
             check_entries(entry, f"basis of slot {slot}", **expected)
+            check_spare(
+                entry, [self._space._bases.shapes[slot]], self._space.rank, self._space.spare
+            )
             for name, space in self._spaces().items():
                 for key, tensor in space._bases.slot_tensors(slot).items():
                     check_tensor(entry.get(name, {}).get(key), tensor, f"{key!r} of slot {slot}")
@@ -160,6 +175,7 @@ class OrthogonalSGD(OrthogonalOptimizer):
             Parameters in no slot get plain SGD.
         commit: `step`, or `manual` for new gradients to take effect only at `commit()`.
         backend: `auto`, `native` or `torch`.
+        spare: directions tracked beyond `rank`, as for `GradientSpace`.
     """
 
     _RULE = Sgd()
@@ -175,9 +191,10 @@ class OrthogonalSGD(OrthogonalOptimizer):
         slots: Iterable[Iterable[Tensor]] | None = None,
         commit: str = "step",
         backend: str = "auto",
+        spare: int | None = None,
     ) -> None:
         defaults = SgdSettings(lr, momentum, weight_decay, nesterov)
-        super().__init__(params, defaults, rank, slots, commit, backend)
+        super().__init__(params, defaults, rank, slots, commit, backend, spare)
 
 
 class OrthogonalAdamW(OrthogonalOptimizer):
@@ -187,8 +204,8 @@ class OrthogonalAdamW(OrthogonalOptimizer):
 
     Args:
         params, lr, betas, eps, weight_decay: as for `torch.optim.AdamW`.
-        rank, slots, commit, backend: as for `OrthogonalSGD`. Rank 0 gives plain AdamW, which is
-            also what parameters in no slot get.
+        rank, slots, commit, backend, spare: as for `OrthogonalSGD`. Rank 0 gives plain AdamW,
+            which is also what parameters in no slot get.
     """
 
     _RULE = AdamW()
@@ -204,9 +221,10 @@ class OrthogonalAdamW(OrthogonalOptimizer):
         slots: Iterable[Iterable[Tensor]] | None = None,
         commit: str = "step",
         backend: str = "auto",
+        spare: int | None = None,
     ) -> None:
         defaults = AdamWSettings(lr, betas, eps, weight_decay)
-        super().__init__(params, defaults, rank, slots, commit, backend)
+        super().__init__(params, defaults, rank, slots, commit, backend, spare)
 
 
 def _sizes(slot: list[Tensor]) -> _Sizes:

@@ -56,6 +56,24 @@ def check_counts(counts: list[int], shape: SlotShape) -> None:
         raise InputError("The saved gradient space is damaged: its counts are impossible.")
 
 
+def spare_entry(spare: int | None) -> dict[str, int]:
+    """The default is left out, so that such a state is laid out as release 0.1's are."""
+    return {} if spare is None else {"spare": spare}
+
+
+def check_spare(
+    saved: Mapping[str, Any], shapes: list[SlotShape], rank: int, spare: int | None
+) -> None:
+    found = saved.get("spare")
+    if not isinstance(found, int | None) or any(
+        SlotShape.of(shape.size, rank, found) != shape for shape in shapes
+    ):
+        theirs, ours = (
+            "the default spare" if n is None else f"spare={n!r:.80}" for n in (found, spare)
+        )
+        raise InputError(f"The saved bases have {theirs}, but these have {ours}.")
+
+
 def packed(
     usual: dict[str, Any], parameters: list[Tensor], protections: Protections, commit: str
 ) -> dict[str, Any]:

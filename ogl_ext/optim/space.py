@@ -12,7 +12,13 @@ from ogl_ext.kernels.backend import indexed_device, resolve_backend
 from ogl_ext.kernels.bases import MAX_RANK, Bases, copy_tensors
 from ogl_ext.kernels.plans import NativeSpacePlan
 from ogl_ext.kernels.twin import TwinSpacePlan
-from ogl_ext.optim.saved_state import check_counts, check_header, check_tensor
+from ogl_ext.optim.saved_state import (
+    check_counts,
+    check_header,
+    check_spare,
+    check_tensor,
+    spare_entry,
+)
 
 FORMAT_VERSION = 1
 
@@ -25,7 +31,11 @@ class GradientSpace:
         rank: directions per slot, at most; a slot never gets more than half its size.
         device: where the bases and all vectors are.
         backend: `auto`, `native` or `torch`. The attribute `backend` tells what runs.
+        spare: directions per slot that are tracked beyond `rank`, and not projected out. By
+            default there are enough to find the best ones reliably; 0 is faster.
     """
+
+    spare: int | None = None  # for a space that release 0.1 pickled
 
     def __init__(
         self,
@@ -33,10 +43,16 @@ class GradientSpace:
         rank: int,
         device: torch.device | str = "cpu",
         backend: str = "auto",
+        spare: int | None = None,
     ) -> None:
         self.rank = operator.index(rank)
         if not 0 <= self.rank <= MAX_RANK:
             raise InputError(f"rank is {rank}; choose one from 0 to {MAX_RANK}.")
+        self.spare = None if spare is None else operator.index(spare)
+        if not 0 <= (self.spare or 0) <= MAX_RANK - self.rank:
+            raise InputError(
+                f"spare is {spare}; at rank {rank}, choose one from 0 to {MAX_RANK - self.rank}."
+            )
         self._requested_backend = backend
         self._allocate([operator.index(size) for size in sizes], indexed_device(device))
 
@@ -74,11 +90,12 @@ class GradientSpace:
     def state_dict(self) -> dict[str, Any]:
         """Tensors (not copies) and JSON values. Any back end and device can load them."""
         header = {"format_version": FORMAT_VERSION, "rank": self.rank, "sizes": list(self.sizes)}
-        return header | self._bases.tensors()
+        return header | spare_entry(self.spare) | self._bases.tensors()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         expected = {"rank": self.rank, "sizes": list(self.sizes)}
         check_header(state_dict, "gradient space", FORMAT_VERSION, **expected)
+        check_spare(state_dict, self._bases.shapes, self.rank, self.spare)
         for name, tensor in self._bases.tensors().items():
             check_tensor(state_dict.get(name), tensor, f"gradient space's {name!r}")
         for shape, counts in zip(self._bases.shapes, state_dict["counts"].tolist(), strict=True):
@@ -92,7 +109,7 @@ class GradientSpace:
         if any(size < 0 for size in sizes):
             raise ValueError(f"slot sizes must not be negative, but one is {min(sizes)}")
         backend = resolve_backend(self._requested_backend, device)
-        self._bases = Bases(sizes, self.rank, device)
+        self._bases = Bases(sizes, self.rank, device, self.spare)
         self.backend = backend
         self.sizes = tuple(sizes)
         self.device = device

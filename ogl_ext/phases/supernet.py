@@ -41,7 +41,7 @@ def supernet_trainer(setup: Setup) -> Trainer:
         sampler = make_sampler(setup.space, setup.device)
         sampler.fit(setup.task, setup.supernet_size)
         sampler.aim(setup.ladder)
-        shared = setup.method_setup(asked, rank=asked.rank)
+        shared = setup.method_setup(asked, rank=asked.rank, spare=asked.spare)
         method = make_method(setup.new_supernet(), setup.space, shared)
     recipe = asked.recipe(feed.steps_per_epoch, setup.settings.run.bf16)
     return Trainer(sampler, method, recipe, feed, seed, setup.group, setup.settings.run.cuda_graphs)
