@@ -39,7 +39,9 @@ class Inputs:
         self._data = data
         self._halved = halved
         self._device = device
-        self._mean, self._std = torch.tensor([data.mean, data.std], device=device)[..., None, None]
+        # Repeated along a row, so that torch's inner loop is not just one pixel's channels.
+        rows = torch.tensor([[data.mean] * data.width, [data.std] * data.width], device=device)
+        self._mean, self._std = rows.transpose(1, 2)[:, :, None]
         # Batches arrive channels-last, which is the faster layout on a CPU.
         self._contiguous = device.type != "cpu" and not channels_last
 
@@ -93,7 +95,7 @@ class Inputs:
         return map(self._normalised, evaluation_batches(split, batch_size, self._device))
 
     def _normalised(self, batch: Batch) -> Batch:
-        images = (batch[0] - self._mean) / self._std
+        images = (batch[0] - self._mean).div_(self._std)
         if self._halved:
             images = functional.avg_pool2d(images, 2)
         return images.contiguous() if self._contiguous else images, batch[1]
