@@ -79,12 +79,12 @@ def compare(name: str, variants: list[str]) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--only", choices=WORKLOADS)
+    parser.add_argument("--only", choices=STEPS)
     parser.add_argument("--no-compile", action="store_true", help="compiling takes minutes")
     parser.add_argument("--json", type=Path, help="also write the seconds to this file")
     arguments, results = parser.parse_args(), {}
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
-    for name in [arguments.only] if arguments.only else WORKLOADS:
+    for name in [arguments.only] if arguments.only else STEPS:
         compiles = name == "retrain" and not arguments.no_compile  # a new path would compile anew
         results[name] = compare(name, [v for v in VARIANTS if compiles or "compile" not in v])
     if arguments.json:

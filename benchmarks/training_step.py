@@ -1,10 +1,11 @@
-"""Times a whole search step and a whole retraining step against stock eager PyTorch.
+"""Times whole training steps against the fastest ways to run stock PyTorch.
 
-    python benchmarks/training_step.py [--only search|retrain] [--threads 2]
+    python benchmarks/training_step.py [--only search lite0 ...] [--no-compile] [--threads 2]
 
 Each variant has a process of its own, so that its peak memory is its own, and they take turns on
 the same paths. Ours is the product's step: batch, augmentation, loss, clipping and optimizer.
-The stock variants get a ready batch and use `torch.optim.SGD`, with no clipping.
+The stock variants get a ready batch and use `torch.optim.SGD`, with no clipping. The tuned ones run
+channels-last, with an allocator that keeps freed memory. Only fixed paths are compiled.
 """
 
 import argparse
@@ -15,7 +16,7 @@ from functools import cache
 from statistics import mean
 
 import torch
-from machine import peak_bytes, seconds
+from machine import keep_freed_memory, peak_bytes, seconds
 from steps import WORKLOADS, StepFunction, Workload, our_step, stock_step
 from torch import Tensor, nn
 from torch.profiler import profile, record_function
@@ -26,15 +27,17 @@ from ogl_ext.spaces import (
     Architecture,
 )
 
-VARIANTS = ("stock", "stock, channels-last", "ogl_ext")
+VARIANTS = ("stock", "tuned", "tuned and compiled", "ogl_ext")
 
 
 @cache
 def step_function(workload: Workload, variant: str) -> StepFunction:
     if variant == "ogl_ext":
         return our_step(workload)
-    layout = torch.contiguous_format if variant == "stock" else torch.channels_last
-    return stock_step(workload, layout)
+    if variant == "stock":
+        return stock_step(workload, torch.contiguous_format)
+    keep_freed_memory()
+    return stock_step(workload, torch.channels_last, compiled=variant != "tuned")
 
 
 def time_step(workload: Workload, variant: str, path: Architecture) -> float:
@@ -77,7 +80,7 @@ def forward_work(workload: Workload) -> tuple[float, float]:
     set_backend(network, "torch")
     with torch.no_grad():
         for path in workload.paths():
-            network(torch.zeros(1, 3, 32, 32), path)
+            network(torch.zeros(1, *workload.image), path)
     scale = workload.batch / workload.steps
     return counts["operations"] * scale, counts["bytes"] * scale
 
@@ -91,20 +94,20 @@ def machine_rates() -> tuple[float, float]:
     return operations / arithmetic, block.nbytes / reading
 
 
-def compare(name: str, workload: Workload, threads: int) -> None:
+def compare(name: str, workload: Workload, threads: int, variants: list[str]) -> None:
     context = multiprocessing.get_context("spawn")
     workers = {
         variant: ProcessPoolExecutor(1, context, torch.set_num_threads, (threads,))
-        for variant in VARIANTS
+        for variant in variants
     }
     paths = workload.paths()
-    times: dict[str, list[float]] = {variant: [] for variant in VARIANTS}
+    times: dict[str, list[float]] = {variant: [] for variant in variants}
     for path in paths[: workload.warmup] + paths:
         for variant, worker in workers.items():
             times[variant].append(worker.submit(time_step, workload, variant, path).result())
     means = {variant: mean(each[workload.warmup :]) for variant, each in times.items()}
 
-    print(f"\n{name}: {workload.size}, batch {workload.batch}, mean of {workload.steps} steps\n")
+    print(f"\n{name}: batch {workload.batch}, mean of {workload.steps} steps\n")
     print("| Variant | Step, ms | Time against ours | Peak memory, MB |\n|---|---|---|---|")
     for variant, worker in workers.items():
         ratio = means[variant] / means["ogl_ext"]
@@ -126,13 +129,16 @@ def compare(name: str, workload: Workload, threads: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--only", choices=WORKLOADS)
+    parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--no-compile", action="store_true", help="saves many minutes")
     parser.add_argument("--threads", type=int, default=2)
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
     print(f"torch {torch.__version__}, {arguments.threads} threads, {native().current_isa()}")
-    for name in [arguments.only] if arguments.only else WORKLOADS:
-        compare(name, WORKLOADS[name], arguments.threads)
+    for name in arguments.only:
+        compiles = not (arguments.no_compile or WORKLOADS[name].search)
+        variants = [each for each in VARIANTS if compiles or "compiled" not in each]
+        compare(name, WORKLOADS[name], arguments.threads, variants)
 
 
 if __name__ == "__main__":
