@@ -19,10 +19,10 @@ from ogl_ext.studies.reopen import reopen_search
 
 VARIANTS: dict[str, dict[str, Any]] = {
     "none": {"method": "none"},
-    "ogl-rank4": {"method": "ogl", "rank": 4},
+    "ogl-rank4": {"method": "ogl", "rank": 4, "spare": 6},
     "ogl-rank4-spare0": {"method": "ogl", "rank": 4, "spare": 0},
     "ogl-rank16": {"method": "ogl", "rank": 16},
-    "ogl-rank4-shared": {"method": "ogl", "rank": 4, "method_options": "shared=true"},
+    "ogl-rank4-shared": {"method": "ogl", "rank": 4, "spare": 6, "method_options": "shared=true"},
 }
 
 

@@ -129,7 +129,7 @@ def our_step(
         device, memory_format=torch.channels_last if channels_last else torch.preserve_format
     )
     method = METHODS["ogl" if workload.search else "none"](
-        network, workload.space, MethodSetup(backend="native")
+        network, workload.space, MethodSetup(backend="native", spare=0)
     )
     space, drop_path = workload.space, workload.drop_path
     recipe = Recipe(10_000, feed.steps_per_epoch, 0.025, drop_path=drop_path, auxiliary=AUXILIARY)

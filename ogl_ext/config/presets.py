@@ -111,6 +111,7 @@ def quick(space: Space, task: Task, images: int, chosen: Settings, effort: Effor
         "plain_pools": True,
         "half_resolution": halved,
         "rank": 16,
+        "spare": 0,
         "valid_genotypes": True,
         # Changing paths are regularisation enough.
         "supernet_shift": 1 / 24,
@@ -158,6 +159,7 @@ def fine_tuning(task: Task, images: int, chosen: Settings, effort: Effort) -> Va
             "method": _default_method(chosen),
             "steps": effort.steps(effort.pretrained_supernet, images, batch_size),
             "lr": 3e-3,
+            "spare": 0,
             "half_resolution": False,
             "selection": "inherited",
             "generations": 0 if chosen.supernet.sampler == "gdas" else 8,
@@ -181,6 +183,7 @@ def paper(space: Space, task: Task, images: int, chosen: Settings, effort: Effor
         "channels": space.search_size.channels,
         "half_split": True,
         "epochs": 240,
+        "spare": 0,
         "lr": 0.025,
         "retrain_lr": 0.025,
         "min_lr": 0.001,
