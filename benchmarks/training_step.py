@@ -16,7 +16,7 @@ from functools import cache
 from statistics import mean
 
 import torch
-from machine import keep_freed_memory, peak_bytes, seconds
+from machine import Roofline, keep_freed_memory, peak_bytes, seconds
 from steps import WORKLOADS, StepFunction, Workload, our_step, stock_step
 from torch import Tensor, nn
 from torch.profiler import profile, record_function
@@ -85,15 +85,6 @@ def forward_work(workload: Workload) -> tuple[float, float]:
     return counts["operations"] * scale, counts["bytes"] * scale
 
 
-def machine_rates() -> tuple[float, float]:
-    """The best arithmetic operations and bytes read from memory a second."""
-    rounds, block = 10**7, torch.ones(2**26)
-    operations = native().multiply_add(rounds)
-    arithmetic = min(seconds(lambda: native().multiply_add(rounds), "cpu") for _ in range(5))
-    reading = min(seconds(lambda: native().read_floats(block), "cpu") for _ in range(5))
-    return operations / arithmetic, block.nbytes / reading
-
-
 def compare(name: str, workload: Workload, threads: int, variants: list[str]) -> None:
     context = multiprocessing.get_context("spawn")
     workers = {
@@ -117,7 +108,7 @@ def compare(name: str, workload: Workload, threads: int, variants: list[str]) ->
     parts = workers["ogl_ext"].submit(breakdown, workload).result()
     for worker in workers.values():
         worker.shutdown()
-    (operations, traffic), (rate, bandwidth) = forward_work(workload), machine_rates()
+    (operations, traffic), (bandwidth, rate) = forward_work(workload), Roofline.measure("cpu")
     print(f"\nFloors at {rate / 1e9:.0f} GFLOP/s and {bandwidth / 1e9:.0f} GB/s\n")
     print("| Part | ms | Arithmetic floor | Memory floor |\n|---|---|---|---|")
     for part, spent in parts.items():
