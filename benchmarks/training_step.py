@@ -12,8 +12,10 @@ import argparse
 import multiprocessing
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from functools import cache
 from statistics import mean
+from typing import NamedTuple
 
 import torch
 from machine import Roofline, keep_freed_memory, peak_bytes, seconds
@@ -28,6 +30,12 @@ from ogl_ext.spaces import (
 )
 
 VARIANTS = ("stock", "tuned", "tuned and compiled", "ogl_ext")
+
+
+class Measured(NamedTuple):
+    seconds: float
+    peak_bytes: int
+    parts: dict[str, float]
 
 
 @cache
@@ -85,33 +93,45 @@ def forward_work(workload: Workload) -> tuple[float, float]:
     return counts["operations"] * scale, counts["bytes"] * scale
 
 
+def take_turns(workload: Workload, threads: int, variants: list[str]) -> dict[str, Measured]:
+    context, paths = multiprocessing.get_context("spawn"), workload.paths()
+    with ExitStack() as stack:
+        workers = {
+            variant: stack.enter_context(
+                ProcessPoolExecutor(1, context, torch.set_num_threads, (threads,))
+            )
+            for variant in variants
+        }
+        times: dict[str, list[float]] = {variant: [] for variant in variants}
+        for path in paths[: workload.warmup] + paths:
+            for variant, worker in workers.items():
+                times[variant].append(worker.submit(time_step, workload, variant, path).result())
+        return {
+            variant: Measured(
+                mean(times[variant][workload.warmup :]),
+                worker.submit(peak_bytes, "cpu").result(),
+                worker.submit(breakdown, workload).result() if variant == "ogl_ext" else {},
+            )
+            for variant, worker in workers.items()
+        }
+
+
 def compare(name: str, workload: Workload, threads: int, variants: list[str]) -> None:
-    context = multiprocessing.get_context("spawn")
-    workers = {
-        variant: ProcessPoolExecutor(1, context, torch.set_num_threads, (threads,))
-        for variant in variants
-    }
-    paths = workload.paths()
-    times: dict[str, list[float]] = {variant: [] for variant in variants}
-    for path in paths[: workload.warmup] + paths:
-        for variant, worker in workers.items():
-            times[variant].append(worker.submit(time_step, workload, variant, path).result())
-    means = {variant: mean(each[workload.warmup :]) for variant, each in times.items()}
+    measured: dict[str, Measured] = {}
+    # Together, the variants of the retraining step would need 30 GB.
+    for group in [[each] for each in variants] if name == "retrain" else [variants]:
+        measured |= take_turns(workload, threads, group)
+    ours = measured["ogl_ext"]
 
     print(f"\n{name}: batch {workload.batch}, mean of {workload.steps} steps\n")
     print("| Variant | Step, ms | Time against ours | Peak memory, MB |\n|---|---|---|---|")
-    for variant, worker in workers.items():
-        ratio = means[variant] / means["ogl_ext"]
-        memory = worker.submit(peak_bytes, "cpu").result() / 2**20
-        print(f"| {variant} | {means[variant] * 1e3:.0f} | {ratio:.2f} | {memory:.0f} |")
+    for variant, (step, peak, _) in measured.items():
+        print(f"| {variant} | {step * 1e3:.0f} | {step / ours.seconds:.2f} | {peak / 2**20:.0f} |")
 
-    parts = workers["ogl_ext"].submit(breakdown, workload).result()
-    for worker in workers.values():
-        worker.shutdown()
     (operations, traffic), (bandwidth, rate) = forward_work(workload), Roofline.measure("cpu")
     print(f"\nFloors at {rate / 1e9:.0f} GFLOP/s and {bandwidth / 1e9:.0f} GB/s\n")
     print("| Part | ms | Arithmetic floor | Memory floor |\n|---|---|---|---|")
-    for part, spent in parts.items():
+    for part, spent in ours.parts.items():
         passes = {"Native forward": 1, "Native backward": 2}.get(part)
         floors = (operations / rate, traffic / bandwidth)
         cells = [f"{floor * passes * 1e3:.0f}" if passes else "" for floor in floors]
