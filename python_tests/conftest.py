@@ -19,6 +19,14 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a CUDA device")
 
 
+def pytest_terminal_summary(terminalreporter):
+    from ogl_ext.kernels import load
+
+    present = module.supported_isas() if (module := load().module) else []
+    if absent := [isa for isa in ("baseline", "avx2", "avx512") if isa not in present]:
+        terminalreporter.write_line(f"Instruction sets that were not run: {', '.join(absent)}")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _no_latency_in_results():
     """Timing every tiny run's model would take minutes, and would make equal results differ."""
