@@ -19,6 +19,8 @@ def test_from_a_folder_of_images_to_onnx(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     printed = []
     for language, code in re.findall(r"```(\w+)\n(.*?)```", TUTORIAL.read_text("utf-8"), re.DOTALL):
+        if language == "console":  # it needs real photos and a download
+            continue
         if language == "python":
             Path("step.py").write_text(code, "utf-8")
             runpy.run_path("step.py")
