@@ -113,7 +113,8 @@ def measure(arguments: argparse.Namespace, seed: int) -> Figures:
     data: Data = load_data(arguments.data, image_size=SIDE, flip=True)
     local = {"checkpoint_path": arguments.weights} if arguments.weights else {"pretrained": True}
     model: Any = timm.create_model(DEFAULT_MODEL, **local)
-    mean, std = (torch.tensor(model.pretrained_cfg[n])[:, None, None] for n in ("mean", "std"))
+    # Repeated along a row, as in the search, which makes normalising faster.
+    mean, std = (torch.tensor([model.pretrained_cfg[n]] * SIDE).T[:, None] for n in ("mean", "std"))
 
     def plain(split: Split, size: int = 64) -> Iterator[tuple[Tensor, Tensor]]:
         return (((x - mean) / std, y) for x, y in evaluation_batches(split, size))

@@ -16,7 +16,7 @@ from pathlib import Path
 import searches
 from searches import Figures
 
-from ogl_ext.deploy.export import export_onnx
+from ogl_ext.deploy import export_int8, export_onnx
 from ogl_ext.deploy.latency import latency_ms
 from ogl_ext.runs import read_json
 
@@ -37,6 +37,14 @@ def measure(arguments: argparse.Namespace, flags: list[str], run: Path, seed: in
         }
         if not arguments.tuning:
             figures[f"Test accuracy{name}"] = model["test_accuracy"]
+    if not arguments.tuning:
+        both = export_int8(run, run / "int8.onnx")
+        figures |= {
+            "Test accuracy in int8": both["int8"]["accuracy"],
+            "Latency in int8, ms": both["int8"]["latency_ms"],
+            "Size of the float file, kB": both["float"]["bytes"] / 1000,
+            "Size in int8, as a share": both["int8"]["bytes"] / both["float"]["bytes"],
+        }
     return figures | {"Validation accuracy in the supernet": result["supernet_accuracy"]}
 
 
