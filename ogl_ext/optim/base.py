@@ -14,6 +14,7 @@ from ogl_ext.kernels.rules import MOMENTS, Member, Settings
 from ogl_ext.optim import saved_state
 from ogl_ext.optim.rules import Rule
 from ogl_ext.optim.saved_state import Protections
+from ogl_ext.optim.watching import wrapped_when_watched
 
 RESIZED = "a parameter has changed its size; put a new nn.Parameter in its place in the group"
 
@@ -49,6 +50,7 @@ class ProtectingOptimizer(Optimizer):
             self.param_groups.pop()
             raise
 
+    @wrapped_when_watched
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update every parameter that has a gradient; the others, and their state, do not move.
 
