@@ -79,9 +79,11 @@ def _leading_units(builder: Builder, layers: list[nn.Module]) -> tuple[tuple[Uni
 
 
 def _matched_layers(sequence: nn.Sequential) -> Iterator[nn.Module]:
-    layers = list(_flattened(sequence))
+    is_adopted = type(sequence) in (nn.Sequential, AdoptedSequential)
+    layers = list(_flattened(sequence) if is_adopted else sequence)
+    leading_units = _leading_units if is_adopted else Builder.leading_units
     while layers:
-        _, covered = _leading_units(Builder([]), layers)
+        _, covered = leading_units(Builder([]), layers)
         for layer in layers[:covered]:
             yield from layer.modules()
         del layers[: covered or 1]

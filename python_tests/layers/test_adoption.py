@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torchvision.models import efficientnet, mobilenetv2, mobilenetv3
 
-from ogl_ext.layers import function, set_backend
+from ogl_ext.layers import Chain, function, set_backend
 from ogl_ext.layers.adoption import adopt, count_convolutions
 from python_tests.layers.samples import compare, is_native
 
@@ -49,6 +49,19 @@ def test_torchvision_s_blocks_take_one_native_call(build, convolutions, monkeypa
     compare(model, torch.randn(4, 8, 16, 32))
     assert len(calls) == 1
     assert count_convolutions(model) == (convolutions, convolutions)
+
+
+def test_a_users_own_chain_is_counted_as_it_runs(monkeypatch):
+    calls, run = [], function.run
+    monkeypatch.setattr(function, "run", lambda *given: calls.append(1) or run(*given))
+
+    class Wrapped(nn.Sequential):
+        pass
+
+    model = adopted(Chain(Wrapped(*stock())))
+    model(torch.randn(2, 4, 6, 6))
+    assert not calls
+    assert count_convolutions(model) == (0, 1)
 
 
 def test_the_model_looks_and_copies_as_before():
