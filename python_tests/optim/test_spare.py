@@ -7,6 +7,7 @@ import torch
 
 from ogl_ext import GradientSpace, OrthogonalAdamW, OrthogonalSGD
 from ogl_ext.errors import InputError
+from ogl_ext.kernels import basis_bytes
 
 each_optimizer = pytest.mark.parametrize("kind", [OrthogonalSGD, OrthogonalAdamW])
 
@@ -23,6 +24,7 @@ def test_the_basis_is_that_of_an_svd_cut_to_rank_plus_spare(backend, spare):
     torch.testing.assert_close(space.singular_values(0), values[:4].float())
     basis, expected = space.basis(0), directions[:4].float()
     torch.testing.assert_close(basis.T @ basis, expected.T @ expected, rtol=0, atol=1e-4)
+    assert space.nbytes == basis_bytes([70], 4, spare)
 
 
 def stepped(kind, weight=None, **options):
