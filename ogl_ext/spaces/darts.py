@@ -55,8 +55,8 @@ class DartsSpace(CellSpace):
         return darts_cost(architecture, task, size)
 
     def smallest(self, key: Callable[[Genotype], Any]) -> Genotype:
-        graph = self.graph([[Edge("max_pool_3x3", 0), Edge("max_pool_3x3", 1)]] * self.nodes)
-        return graph, graph
+        ends = ([[Edge(name, 0), Edge(name, 1)]] for name in ("max_pool_3x3", "sep_conv_5x5"))
+        return min(((self.graph(node * self.nodes),) * 2 for node in ends), key=key)
 
     def sample(self, generator: torch.Generator) -> Genotype:
         """RandomNAS's rule: each node draws two distinct inputs, and an operation for each."""

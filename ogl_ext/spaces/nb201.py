@@ -135,7 +135,8 @@ class Nb201Space(CellSpace):
         return total([_skeleton_cost(task, size.channels), *edges])
 
     def smallest(self, key: Callable[[Genotype], Any]) -> Genotype:
-        return self.decode([self.operations.index("avg_pool_3x3")] * len(self.decisions))
+        ends = map(self.operations.index, ("avg_pool_3x3", "nor_conv_3x3"))
+        return min((self.decode([choice] * len(self.decisions)) for choice in ends), key=key)
 
     def to_json(self, architecture: Genotype) -> Any:
         return self.to_text(architecture)
