@@ -20,8 +20,8 @@ from ogl_ext.spaces.alignment import align_options
 from ogl_ext.spaces.darts_network import DartsNetwork
 from ogl_ext.training import Group, Inputs, Scorer, seeded
 
-# Each model of a frontier has this share of the next one's cost, where the space allows it.
-FRONTIER_STEP = 0.5
+# A frontier's smallest model keeps this much, since a thinner one is seldom of any use.
+_LEAST_FRONTIER_SHARE = 1 / 8
 # Scoring keeps no activations, and on a GPU its time goes by the number of passes.
 _GPU_SCORING_BATCHES = 4
 
@@ -65,10 +65,15 @@ class Setup:
         return replace(limits, max_latency=asked.max_latency, latency=self.latency)
 
     @property
+    def frontier_step(self) -> float:
+        """The share of its cost above the smallest architecture's that a model leaves the next."""
+        return max(0.5, _LEAST_FRONTIER_SHARE ** (1 / max(self.settings.selection.frontier - 1, 1)))
+
+    @property
     def ladder(self) -> list[Limits]:
         """The limits, and then roughly those of a frontier's smaller models."""
         smaller = range(1, self.settings.selection.frontier)
-        return [self.limits, *(self.limits.scaled(FRONTIER_STEP**rung) for rung in smaller)]
+        return [self.limits, *(self.limits.scaled(self.frontier_step**rung) for rung in smaller)]
 
     def cost(self, architecture: Architecture) -> Cost:
         """Of the network that would be retrained."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 
@@ -11,7 +12,6 @@ from ogl_ext.spaces.base import Architecture, Cost, Size, Space, Task
 
 # Mutations between candidates, once the draws miss.
 WALK = 40
-_COST_LIMITS = ("max_params", "max_madds", "max_latency")
 
 
 class NothingFitsError(InputError):
@@ -108,14 +108,23 @@ class Limits:
         """The one with the most."""
         return self.space.smallest(lambda each: -self._cost(each).madds)
 
-    def scaled(self, factor: float) -> "Limits":
-        """With this share of each limit, or of the largest architecture's cost if that is less."""
-        names = [name for name in _COST_LIMITS if getattr(self, name) is not None]
-        largest = self.largest()
-        if not names:
-            return replace(self, max_madds=round(factor * self._cost(largest).madds))
-        factor *= min(self.share_used(largest), 1)
-        return replace(self, **{name: factor * getattr(self, name) for name in names})
+    def scaled(self, share: float) -> "Limits":
+        """Each limit keeps this share of what it allows above the smallest architecture's cost.
+
+        A limit counts as no higher than the largest architecture's cost.
+        """
+        least, most = self._costs_by_limit(self.smallest()), self._costs_by_limit(self.largest())
+        tops = {n: min(most[n], limit) for n in most if (limit := getattr(self, n)) is not None}
+        lowered: dict[str, Any] = {
+            name: top - (1 - share) * max(top - least[name], 0)
+            for name, top in (tops or {"max_madds": most["max_madds"]}).items()
+        }
+        return replace(self, **lowered)
+
+    def _costs_by_limit(self, architecture: Architecture) -> dict[str, float]:
+        cost = self._cost(architecture)
+        timed = {"max_latency": self.latency(architecture)} if self.latency else {}
+        return {"max_params": cost.params, "max_madds": cost.madds, **timed}
 
     def _walk(self, start: Architecture | None, generator: torch.Generator) -> Architecture | None:
         current = start

@@ -174,8 +174,8 @@ def _measure(setup: Setup) -> _Speeds:
 def _retraining_step(setup: Setup, largest: Architecture) -> float:
     """The seconds of one step of `largest`, and of one of each smaller model of a frontier."""
     probe, models = setup.but(retrain_steps=10 * _PROBE_CALLS), [largest]
-    for remaining in range(setup.settings.selection.frontier - 1, 0, -1):
-        if limits := limits_below(setup, models[-1], remaining):
+    for _ in range(setup.settings.selection.frontier - 1):
+        if limits := limits_below(setup, models[-1]):
             with suppress(InputError):  # that model will be left out
                 generator = seeded_generator(setup.seed, "timing")
                 drawn = setup.but(**limits).limits.sample(4, generator)

@@ -7,37 +7,36 @@ from ogl_ext.config.flags import Values
 from ogl_ext.engine.confinement import describe_confinement
 from ogl_ext.engine.record import is_run, read_config
 from ogl_ext.engine.run import Phase, Result, Run
-from ogl_ext.engine.setup import FRONTIER_STEP, Setup
+from ogl_ext.engine.setup import Setup
 from ogl_ext.errors import InputError
 from ogl_ext.phases.result import chosen_architecture
 from ogl_ext.spaces import Architecture
 
 FOLDER = "frontier"
 _FIGURES = ("params", "madds", "latency_ms", "valid_accuracy", "test_accuracy")
-_ROOM_AT_THE_BOTTOM = 1.2
 _LEAST_LATENCY_KEPT = 0.7  # since it falls more slowly than multiply-adds do
 
 
-def limits_below(setup: Setup, larger: Architecture, remaining: int) -> Values | None:
-    """The limits of the next of `remaining` smaller models; None if nothing is smaller.
+def limits_below(setup: Setup, larger: Architecture) -> Values | None:
+    """The limits of the model below `larger`; None if nothing is smaller.
 
-    Each step halves the cost, unless the space is too narrow for that many halvings.
+    They follow `setup.ladder`, since the supernet trained only the architectures near that.
     """
-    least = setup.cost(setup.limits.smallest())
-    above = setup.cost(larger)
+    least, above, step = (
+        setup.cost(setup.limits.smallest()),
+        setup.cost(larger),
+        setup.frontier_step,
+    )
     if least.madds >= above.madds:
         return None
-    room = min(_ROOM_AT_THE_BOTTOM * least.madds / above.madds, 1)
-    step = max(FRONTIER_STEP, room ** (1 / remaining))
-    madds = min(round(step * above.madds), above.madds - 1)
-    # The other costs fall too, by as much of their way to the smallest model's.
-    left = (madds - least.madds) / (above.madds - least.madds)
-    params = least.params + round(left * max(above.params - least.params, 0))
-    params = min(params, setup.settings.selection.max_params or params)
-    limits: Values = {"max_madds": madds, "max_params": params}
+    params = least.params + round(step * max(above.params - least.params, 0))
+    limits: Values = {
+        "max_madds": least.madds + int(step * (above.madds - least.madds)),
+        "max_params": min(params, setup.settings.selection.max_params or params),
+    }
     if estimate := setup.latency:
         fastest = estimate.smallest_ms
-        limits["max_latency"] = fastest + max(left, _LEAST_LATENCY_KEPT) * (
+        limits["max_latency"] = fastest + max(step, _LEAST_LATENCY_KEPT) * (
             estimate(larger) - fastest
         )
     return limits
@@ -51,7 +50,7 @@ def train_smaller(run: Run, phases_for: Callable[[Setup], Mapping[str, Phase]]) 
     setup, larger, entries = run.setup, chosen_architecture(run), list[Result]()
     wanted = setup.settings.selection.frontier
     for number in range(wanted - 1, 0, -1):
-        limits = limits_below(setup, larger, number)
+        limits = limits_below(setup, larger)
         smaller = setup.but(frontier=1, minutes=None, **limits or {})
         phases: Mapping[str, Phase] = {}
         with suppress(InputError):

@@ -16,6 +16,27 @@ def limits(space, **values):
     return Limits(space, CIFAR10, space.network_size, **values)
 
 
+@every_space
+@pytest.mark.parametrize("share", [1, 0.5, 0.01])
+def test_a_scaled_limit_stays_above_the_minimum(space, share):
+    def latency(architecture):
+        return 5 + space.cost(architecture, CIFAR10, space.network_size).madds / 1e9
+
+    least = latency(limits(space).smallest())
+    scaled = limits(space, max_latency=least + 1e-3, latency=latency).scaled(share)
+    assert scaled.max_latency == pytest.approx(least + share * 1e-3, abs=1e-9)
+    assert scaled.allows(scaled.smallest())
+
+
+@every_space
+def test_no_draw_is_larger_than_the_largest(space):
+    def madds(architecture):
+        return space.cost(architecture, CIFAR10, space.network_size).madds
+
+    generator = rng()
+    assert max(madds(space.sample(generator)) for _ in range(20)) <= madds(limits(space).largest())
+
+
 def test_darts_draws_distinct_inputs_and_uniform_operations():
     space, generator = get_space("darts"), rng()
     last_nodes = [graph.nodes[3] for _ in range(2000) for graph in space.sample(generator)]

@@ -169,8 +169,13 @@ def test_smaller_models_never_break_a_limit(tiny_search, tmp_path, limit, capsys
 def test_a_loose_limit_leaves_a_pretrained_frontier_as_it_is(tiny_pretrained, tmp_path):
     result = run_search(out=tmp_path, frontier=3, max_params=10**8, **tiny_pretrained)
     madds = [model["madds"] for model in result["frontier"]]
-    assert madds[2] / 4 < madds[1] <= madds[2] / 2 + 1
+    assert madds[2] / 4 < madds[1] < 0.7 * madds[2]
     assert madds[0] < madds[1]
+    # Any lower, and the supernet would not have trained such slices.
+    for smaller, larger in itertools.pairwise(result["frontier"]):
+        limits = read_json(tmp_path / smaller["path"] / "config.json")["settings"]
+        assert limits["max_params"] >= larger["params"] / 2
+        assert limits["max_madds"] >= larger["madds"] / 2
 
 
 def test_minutes_replace_a_files_schedule(finished_search, tmp_path, clock):
