@@ -11,8 +11,8 @@ from ogl_ext.selection.base import Selector, best_first
 from ogl_ext.selection.evidence import Evidence
 
 # How far capacity's term spreads, relative to the loss's, and the cap on its exponent.
-_CAPACITY_SPREAD, _LARGEST_EXPONENT = 1.5, 1 / 3
-_LEAST_LOSS = 1e-12
+_CAPACITY_SPREAD, LARGEST_EXPONENT = 1.5, 1 / 3
+LEAST_LOSS = 1e-12
 
 
 class ByLoss(Selector):
@@ -25,9 +25,9 @@ class ByLoss(Selector):
 
         Since p is capped, size cannot make up for a loss that is clearly worse.
         """
-        fit, size = -np.log(losses.clip(min=_LEAST_LOSS)), np.log1p(capacities)
+        fit, size = -np.log(losses.clip(min=LEAST_LOSS)), np.log1p(capacities)
         wanted = _CAPACITY_SPREAD * iqr(fit) / iqr(size) if iqr(fit) and iqr(size) else math.inf
-        return fit + min(wanted, _LARGEST_EXPONENT) * size
+        return fit + min(wanted, LARGEST_EXPONENT) * size
 
     def shortlist(self, pool: Sequence[Evidence]) -> list[int]:
         by_score = super().shortlist(pool)

@@ -7,6 +7,7 @@ import torch
 
 from ogl_ext.engine.setup import Setup
 from ogl_ext.spaces import Architecture
+from ogl_ext.spaces.pretrained import PretrainedSpace
 from ogl_ext.training import Inputs, Scorer, capacity, seeded
 
 _CAPACITY_IMAGES = 4
@@ -27,6 +28,9 @@ def gather(
     score = scorer.score(architecture)
     if not with_capacity:
         return Evidence(*score)
+    if isinstance(setup.space, PretrainedSpace):
+        # What a slice knows lies in its weights, which an untrained network does not show.
+        return Evidence(*score, setup.cost(architecture).params)
     # For so few images, sending each network to a GPU would cost more than it saves.
     inputs = Inputs(setup.data, torch.device("cpu"))
     (images,) = inputs.calibration(setup.search_splits[0], _CAPACITY_IMAGES, 1)

@@ -104,6 +104,12 @@ def test_size_never_makes_up_for_a_clearly_worse_loss(rows):
             assert score < other or loss <= 1.01 * credit * max(other_loss, 1e-9)
 
 
+def test_an_inheriting_winner_may_be_deeper_for_a_little_more_loss():
+    shallow, deeper, starved = (0.6, 50_000), (0.75, 190_000), (1.4, 450_000)
+    pool = [Evidence(0.5, *row) for row in (shallow, deeper, starved)]
+    assert SELECTORS["inherited"]().shortlist(pool) == [1, 0, 2]
+
+
 def test_the_shortlist_alternates_and_puts_copies_last():
     rows = [(1.0, 100), (1.01, 100), (2.0, 101), (3.0, 102), (4.0, 103), (math.nan, 999)]
     pool = [Evidence(0.5, *row) for row in rows]

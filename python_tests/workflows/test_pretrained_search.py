@@ -31,6 +31,14 @@ def test_the_model_meets_the_limit_and_needs_no_pretrained_weights(finished, mon
     assert "Hidden channels kept" in (finished / "report.html").read_text()
 
 
+def test_the_winner_has_the_best_loss_for_its_size(finished):
+    candidates = read_json(finished / "candidates.json")["candidates"]
+    for each in candidates:
+        expected = np.log(np.cbrt(1 + each["params"]) / each["loss"])
+        assert each["score"] == pytest.approx(expected)
+    assert max(candidates, key=lambda each: each["score"])["selected"]
+
+
 def test_the_winner_starts_from_the_supernets_weights(tiny_pretrained, tmp_path):
     run_search(out=tmp_path, retrain_lr=0, **tiny_pretrained)
     supernet = load_tensors(tmp_path / "supernet.safetensors", "supernet")[0]
