@@ -1,4 +1,5 @@
 // `StepPlan`, which runs the steps of every optimizer.
+#include <algorithm>
 #include <string>
 #include <tuple>
 #include <vector>
@@ -12,6 +13,20 @@ namespace {
 Rule rule_named(const std::string& name) {
   if (name != "sgd" && name != "adamw") throw py::value_error("there is no rule named " + name);
   return name == "sgd" ? Rule::kSgd : Rule::kAdamW;
+}
+
+// As in TwinStepPlan. It compares addresses alone, so the tensors need not be in the cache.
+bool same_objects(const py::list& parts, const py::list& whole) {
+  PyObject** next = PySequence_Fast_ITEMS(whole.ptr());
+  size_t left = whole.size();
+  for (py::handle given : parts) {
+    const py::list part = py::reinterpret_borrow<py::object>(given);  // copies all but a list
+    const size_t count = std::min(part.size(), left);
+    if (!std::equal(next, next + count, PySequence_Fast_ITEMS(part.ptr()))) return false;
+    next += count;
+    left -= count;
+  }
+  return true;
 }
 
 // Optimizer steps.
@@ -157,6 +172,7 @@ class StepPlan : public Runner {
 void bind_step_plan(py::module_& module) {
   using namespace py::literals;
 
+  module.def("same_objects", &same_objects);
   py::class_<StepPlan>(module, "StepPlan")
       .def(py::init<const StepPlan::Slots&, const py::tuple&, const py::tuple&,
                     const std::vector<py::tuple>&, float, bool, const std::string&, py::handle>(),

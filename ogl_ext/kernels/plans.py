@@ -77,6 +77,7 @@ class NativeStepPlan:
             self._plan = native().StepPlan(
                 slots, tensors[effective], tensors[learning], *filtering, rule=rule
             )
+        self.same_objects = native().same_objects
 
     def step(
         self, groups: list[Settings], grad_scale: Tensor | None, found_inf: Tensor | None

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -139,6 +140,11 @@ class TwinStepPlan:
         self.slots = slots
         self._protection = protection
         self._planned = [(member, self._facts(member)) for members in slots for member in members]
+
+    @staticmethod
+    def same_objects(parts: list[Sequence[Tensor]], whole: list[Tensor]) -> bool:
+        """Whether `parts`, joined, hold the very tensors of `whole`, which is as long."""
+        return all(map(operator.is_, itertools.chain.from_iterable(parts), whole))
 
     def step(
         self, groups: list[Settings], grad_scale: Tensor | None, found_inf: Tensor | None

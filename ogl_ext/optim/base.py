@@ -1,7 +1,5 @@
 """What the protecting optimizers share with each other, and with torch's own."""
 
-import itertools
-import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -103,9 +101,8 @@ class ProtectingOptimizer(Optimizer):
 
     def _is_planned(self) -> bool:
         """Whether the groups still hold the very tensors that the plan was made for."""
-        parameters = itertools.chain.from_iterable(group["params"] for group in self.param_groups)
-        return self._planned_for == self._signature() and all(
-            map(operator.is_, parameters, self._planned_parameters)
+        return self._planned_for == self._signature() and self._plan.same_objects(
+            [group["params"] for group in self.param_groups], self._planned_parameters
         )
 
     def _prepare_if_changed(self) -> None:

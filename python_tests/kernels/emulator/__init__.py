@@ -50,10 +50,11 @@ def emulated():
     new_capsule = signature(("PyCapsule_New", ctypes.pythonapi))
     capsule = new_capsule(library().make_executor(), CAPSULE_NAME, None)
     module = SimpleNamespace(
+        same_objects=native().same_objects,
         **{
             name: functools.partial(getattr(native(), name), executor=capsule)
             for name in ("SpacePlan", "StepPlan")
-        }
+        },
     )
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(plans, "native", lambda: module)
