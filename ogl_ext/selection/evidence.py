@@ -11,6 +11,8 @@ from ogl_ext.spaces.pretrained import PretrainedSpace
 from ogl_ext.training import Inputs, Scorer, capacity, seeded
 
 _CAPACITY_IMAGES = 4
+# A slice of this size already fits the training images, so a larger one gains nothing by its size.
+_USABLE_PARAMS_AN_IMAGE = 100
 
 
 class Evidence(NamedTuple):
@@ -30,7 +32,8 @@ def gather(
         return Evidence(*score)
     if isinstance(setup.space, PretrainedSpace):
         # What a slice knows lies in its weights, which an untrained network does not show.
-        return Evidence(*score, setup.cost(architecture).params)
+        usable = _USABLE_PARAMS_AN_IMAGE * len(setup.data.train)
+        return Evidence(*score, min(setup.cost(architecture).params, usable))
     # For so few images, sending each network to a GPU would cost more than it saves.
     inputs = Inputs(setup.data, torch.device("cpu"))
     (images,) = inputs.calibration(setup.search_splits[0], _CAPACITY_IMAGES, 1)

@@ -31,11 +31,16 @@ def test_the_model_meets_the_limit_and_needs_no_pretrained_weights(finished, mon
     assert "Hidden channels kept" in (finished / "report.html").read_text()
 
 
-def test_the_winner_has_the_best_loss_for_its_size(finished):
-    candidates = read_json(finished / "candidates.json")["candidates"]
+@pytest.mark.parametrize("params_an_image", [10, 10**6])
+def test_size_earns_credit_as_far_as_the_images_can_use_it(
+    tiny_pretrained, tmp_path, monkeypatch, params_an_image
+):
+    monkeypatch.setattr("ogl_ext.selection.evidence._USABLE_PARAMS_AN_IMAGE", params_an_image)
+    result = run_search(out=tmp_path, retrain=False, **tiny_pretrained)
+    candidates = read_json(tmp_path / "candidates.json")["candidates"]
     for each in candidates:
-        expected = np.log(np.cbrt(1 + each["params"]) / each["loss"])
-        assert each["score"] == pytest.approx(expected)
+        size = min(each["params"], params_an_image * result["data"]["train"])
+        assert each["score"] == pytest.approx(np.log(np.cbrt(1 + size) / each["loss"]))
     assert max(candidates, key=lambda each: each["score"])["selected"]
 
 
