@@ -22,11 +22,8 @@ def limits_below(setup: Setup, larger: Architecture) -> Values | None:
 
     They follow `setup.ladder`, since the supernet trained only the architectures near that.
     """
-    least, above, step = (
-        setup.cost(setup.limits.smallest()),
-        setup.cost(larger),
-        setup.frontier_step,
-    )
+    least = setup.cost(setup.limits.smallest())
+    above, step = setup.cost(larger), setup.frontier_step
     if least.madds >= above.madds:
         return None
     params = least.params + round(step * max(above.params - least.params, 0))
