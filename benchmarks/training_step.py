@@ -29,7 +29,8 @@ from ogl_ext.spaces import (
     Architecture,
 )
 
-VARIANTS = ("stock", "tuned", "tuned and compiled", "ogl_ext")
+NARROW = "ogl_ext, AVX2"  # on a processor with AVX-512, this shows what the wider vectors add
+VARIANTS = ("stock", "tuned", "tuned and compiled", NARROW, "ogl_ext")
 
 
 class Measured(NamedTuple):
@@ -40,7 +41,9 @@ class Measured(NamedTuple):
 
 @cache
 def step_function(workload: Workload, variant: str) -> StepFunction:
-    if variant == "ogl_ext":
+    if variant == NARROW:
+        native().set_isa("avx2")
+    if variant.startswith("ogl_ext"):
         return our_step(workload)
     if variant == "stock":
         return stock_step(workload, torch.contiguous_format)
@@ -149,6 +152,8 @@ def main() -> None:
     for name in arguments.only:
         compiles = not (arguments.no_compile or WORKLOADS[name].search)
         variants = [each for each in VARIANTS if compiles or "compiled" not in each]
+        if native().current_isa() != "avx512":
+            variants.remove(NARROW)
         compare(name, WORKLOADS[name], arguments.threads, variants)
 
 
