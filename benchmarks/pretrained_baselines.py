@@ -22,7 +22,7 @@ import searches
 import timm
 import torch
 from machine import keep_freed_memory
-from searches import Figures
+from searches import TIMING_SECONDS, Figures
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -135,7 +135,7 @@ def measure(arguments: argparse.Namespace, seed: int) -> Figures:
     return {
         "Parameters": count_params(network),
         "Steps": steps,
-        "Latency, ms": latency_ms(onnx_bytes(network, (3, SIDE, SIDE))),
+        "Latency, ms": latency_ms(onnx_bytes(network, (3, SIDE, SIDE)), TIMING_SECONDS),
         "Validation accuracy": accuracy(data.valid),
     } | ({} if arguments.tuning else {"Test accuracy": accuracy(data.test)})
 

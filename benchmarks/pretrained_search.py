@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 
 import searches
-from searches import Figures
+from searches import TIMING_SECONDS, Figures
 
 from ogl_ext.deploy import export_int8, export_onnx
 from ogl_ext.deploy.latency import latency_ms
@@ -32,7 +32,7 @@ def measure(arguments: argparse.Namespace, flags: list[str], run: Path, seed: in
         export_onnx(folder, folder / "model.onnx")
         figures |= {
             f"Parameters{name}": model["params"],
-            f"Latency of the export in ms{name}": latency_ms(folder / "model.onnx"),
+            f"Latency of the export in ms{name}": latency_ms(folder / "model.onnx", TIMING_SECONDS),
             f"Validation accuracy{name}": model["valid_accuracy"],
         }
         if not arguments.tuning:

@@ -22,6 +22,7 @@ Figures = dict[str, float]
 Truth = dict[Architecture, float]
 # Designs are compared on the even rows, so the odd ones are left for the figures that we report.
 ROWS = {"even": slice(0, None, 2), "odd": slice(1, None, 2), "all": slice(None)}
+TIMING_SECONDS = 20  # for a latency: longer than the busy spells of a shared machine
 
 
 def common_parser(description: str, seeds: list[int]) -> argparse.ArgumentParser:

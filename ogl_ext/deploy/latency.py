@@ -1,7 +1,9 @@
 """One image's time in ONNX Runtime, on one thread of this machine."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
+from math import inf
 from pathlib import Path
 from time import perf_counter
 
@@ -13,14 +15,16 @@ _LEAST_ROUNDS = 8
 _TURN_SECONDS, _LEAST_RUNS = 0.002, 2
 # Other programs only ever add time, so the quiet turns are the true ones.
 _QUANTILE = 0.1
+_SECONDS, _GLANCE_SECONDS = 0.25, 0.02
+_BUSY = 1.2  # times the yardstick's least time
 
 
-def latency_ms(model: Path | bytes) -> float:
+def latency_ms(model: Path | bytes, seconds: float = _SECONDS) -> float:
     """Milliseconds for one image, once warm. `model` is an ONNX file or its content."""
-    return latencies_ms([model])[0]
+    return latencies_ms([model], seconds)[0]
 
 
-def latencies_ms(models: Sequence[Path | bytes], seconds_each: float = 0.25) -> list[float]:
+def latencies_ms(models: Sequence[Path | bytes], seconds_each: float = _SECONDS) -> list[float]:
     """As `latency_ms`, for models that take short turns, so that a busy spell slows all alike.
 
     All of them are in memory at once. A slow model takes longer than `seconds_each`.
@@ -32,6 +36,33 @@ def latencies_ms(models: Sequence[Path | bytes], seconds_each: float = 0.25) -> 
     while len(rounds) < _LEAST_ROUNDS or perf_counter() < end:
         rounds.append([_turn(run) for run in runs])
     return (1000 * np.quantile(rounds, _QUANTILE, axis=0)).tolist()
+
+
+@dataclass
+class QuietTimer:
+    """Times models beside a yardstick, and again while that shows the machine to be busy.
+
+    On a shared machine, a neighbour can slow everything for seconds, which outlasts one timing.
+    """
+
+    yardstick: bytes
+    least_ms: float = inf
+    patience: float = 15.0  # seconds, for all timings together
+
+    def glance(self) -> None:
+        """Glances that lie far apart find the yardstick's time on the quiet machine."""
+        self.least_ms = min(self.least_ms, latency_ms(self.yardstick, _GLANCE_SECONDS))
+
+    def __call__(self, models: Sequence[bytes], seconds_each: float = _SECONDS) -> list[float]:
+        """Once patience runs out, the quietest attempt counts."""
+        attempts = []
+        while True:
+            start = perf_counter()
+            attempts.append(latencies_ms([self.yardstick, *models], seconds_each))
+            self.least_ms = min(self.least_ms, attempts[-1][0])
+            if attempts[-1][0] <= _BUSY * self.least_ms or self.patience <= 0:
+                return min(attempts)[1:]
+            self.patience -= perf_counter() - start
 
 
 def _one_image(model: Path | bytes) -> Callable[[], object]:

@@ -15,7 +15,7 @@ from torch import nn
 
 from ogl_ext.data import Preprocessing
 from ogl_ext.deploy.export import OPSET, onnx_bytes
-from ogl_ext.deploy.latency import latencies_ms, latency_ms
+from ogl_ext.deploy.latency import QuietTimer
 from ogl_ext.deploy.model_file import Classifier
 from ogl_ext.layers import set_backend
 from ogl_ext.spaces import Architecture, Size, Space, Task
@@ -28,6 +28,7 @@ from ogl_ext.training import seeded, seeded_generator
 _PROBES, _PROBES_WITH_PIECES = 20, 8
 _SECONDS_A_PIECE, _SECONDS_A_PROBE = 0.02, 0.1
 _PIECES_AT_ONCE = 16
+_PERCENT_BEFORE_PIECES = 25
 
 
 def quick_onnx(module: nn.Module, shape: Sequence[int]) -> bytes:
@@ -68,14 +69,16 @@ class LatencyEstimate:
     def measure(cls, space: Space, task: Task, size: Size, advance: Callable[[int], None]) -> Self:
         """`advance` is given the percentage that is done."""
         blank = cls(space, task, size, 0.0, {}, {})
-        if isinstance(space, PretrainedSpace):
-            blank = replace(blank, piece_ms=_time_pieces(space, task, advance))
-        probes, models = blank._probes(), []
+        probes, models = blank._probes(), list[bytes]()
+        timer = QuietTimer(architecture_onnx(space, blank.smallest, task, size))
+        exported = _PERCENT_BEFORE_PIECES if isinstance(space, PretrainedSpace) else 95
         for each in probes:
             models.append(architecture_onnx(space, each, task, size))
-            start = 70 * bool(blank.piece_ms)
-            advance(start + (95 - start) * len(models) // len(probes))
-        times = np.array(latencies_ms(models, _SECONDS_A_PROBE))
+            timer.glance()
+            advance(exported * len(models) // len(probes))
+        if isinstance(space, PretrainedSpace):
+            blank = replace(blank, piece_ms=_time_pieces(space, task, timer, advance))
+        times = np.array(timer(models, _SECONDS_A_PROBE))
         advance(100)
         rows = list(map(blank._added, probes))
         names = sorted({name for row in rows for name in row})
@@ -98,7 +101,12 @@ class LatencyEstimate:
         return self.smallest_ms + max(rise, 0)
 
     def timed(self, architecture: Architecture) -> float:
-        return latency_ms(architecture_onnx(self.space, architecture, self.task, self.size))
+        return self._timer([architecture_onnx(self.space, architecture, self.task, self.size)])[0]
+
+    @cached_property
+    def _timer(self) -> QuietTimer:
+        yardstick = architecture_onnx(self.space, self.smallest, self.task, self.size)
+        return QuietTimer(yardstick, self.smallest_ms)
 
     @cached_property
     def smallest(self) -> Architecture:
@@ -128,7 +136,8 @@ class LatencyEstimate:
     def _probes(self) -> list[Architecture]:
         """The smallest, and others from near it to anywhere in the space."""
         space, generator = self.space, seeded_generator(0, "latency probes")
-        count, probes = _PROBES_WITH_PIECES if self.piece_ms else _PROBES, [self.smallest]
+        count = _PROBES_WITH_PIECES if isinstance(space, PretrainedSpace) else _PROBES
+        probes = [self.smallest]
         for number in range(1, count):
             least, drawn = space.encode(self.smallest), space.encode(space.sample(generator))
             changed = (torch.rand(len(least), generator=generator) < 2 * number / count).tolist()
@@ -142,13 +151,13 @@ def _key(piece: Piece) -> str:
 
 
 def _time_pieces(
-    space: PretrainedSpace, task: Task, advance: Callable[[int], None]
+    space: PretrainedSpace, task: Task, timer: QuietTimer, advance: Callable[[int], None]
 ) -> dict[str, float]:
     pieces, times = space.every_piece(), list[float]()
     for start in range(0, len(pieces), _PIECES_AT_ONCE):
         with seeded(0):
             batch = pieces[start : start + _PIECES_AT_ONCE]
             models = [quick_onnx(*build_piece(space.model, task, each)) for each in batch]
-        times += latencies_ms(models, _SECONDS_A_PIECE)
-        advance(70 * len(times) // len(pieces))
+        times += timer(models, _SECONDS_A_PIECE)
+        advance(_PERCENT_BEFORE_PIECES + 70 * len(times) // len(pieces))
     return dict(zip(map(_key, pieces), times, strict=True))

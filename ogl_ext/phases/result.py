@@ -52,6 +52,8 @@ def latency_of(setup: Setup, architecture: Architecture) -> float | None:
     if missing_packages() or not setup.group.is_leader:
         return None
     try:
+        if setup.latency:
+            return round(setup.latency.timed(architecture), 4)
         model = architecture_onnx(setup.space, architecture, setup.task, setup.network_size)
         return round(latency_ms(model), 4)
     except Exception:  # ONNX Runtime's errors share no class, and the run is sound without this

@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 from ogl_ext import load_model, run_search
-from ogl_ext.deploy import latency_estimate
+from ogl_ext.deploy import latency, latency_estimate
 from ogl_ext.deploy.export import export_onnx
 from ogl_ext.engine.signals import Interrupted
 from ogl_ext.errors import InputError
@@ -45,8 +45,7 @@ def timed_models(monkeypatch):
         timed.append(convolution_weights(model))
         return timed[-1]
 
-    monkeypatch.setattr(latency_estimate, "latency_ms", one)
-    monkeypatch.setattr(latency_estimate, "latencies_ms", lambda models, _: list(map(one, models)))
+    monkeypatch.setattr(latency, "latencies_ms", lambda models, _: list(map(one, models)))
     monkeypatch.setattr(latency_estimate, "_PROBES", 5)
     return timed
 
@@ -62,7 +61,7 @@ def test_the_exported_model_meets_the_latency_limit(
     assert max(timed_models) > limit
     timed_models.clear()
     run_search(out=tmp_path, resume=True, quiet=True)
-    assert 0 < len(timed_models) <= 6  # only finalists: the estimate was stored
+    assert 0 < len(timed_models) <= 12  # only finalists and the yardstick: the estimate was stored
     export_onnx(tmp_path, tmp_path / "model.onnx")
     assert limit / 2 < convolution_weights((tmp_path / "model.onnx").read_bytes()) <= limit
 
