@@ -69,10 +69,11 @@ class LatencyEstimate:
     def measure(cls, space: Space, task: Task, size: Size, advance: Callable[[int], None]) -> Self:
         """`advance` is given the percentage that is done."""
         blank = cls(space, task, size, 0.0, {}, {})
-        probes, models = blank._probes(), list[bytes]()
-        timer = QuietTimer(architecture_onnx(space, blank.smallest, task, size))
+        probes, models = blank._probes(), [architecture_onnx(space, blank.smallest, task, size)]
+        timer = QuietTimer(models[0])
+        timer.glance()
         exported = _PERCENT_BEFORE_PIECES if isinstance(space, PretrainedSpace) else 95
-        for each in probes:
+        for each in probes[1:]:
             models.append(architecture_onnx(space, each, task, size))
             timer.glance()
             advance(exported * len(models) // len(probes))

@@ -41,11 +41,12 @@ def convolution_weights(model):
 def timed_models(monkeypatch):
     timed = []
 
-    def one(model):
-        timed.append(convolution_weights(model))
-        return timed[-1]
+    def latencies_ms(models, _):
+        times = list(map(convolution_weights, models))
+        timed.extend(times[1:])  # the first is the yardstick
+        return times
 
-    monkeypatch.setattr(latency, "latencies_ms", lambda models, _: list(map(one, models)))
+    monkeypatch.setattr(latency, "latencies_ms", latencies_ms)
     monkeypatch.setattr(latency_estimate, "_PROBES", 5)
     return timed
 
@@ -61,7 +62,7 @@ def test_the_exported_model_meets_the_latency_limit(
     assert max(timed_models) > limit
     timed_models.clear()
     run_search(out=tmp_path, resume=True, quiet=True)
-    assert 0 < len(timed_models) <= 12  # only finalists and the yardstick: the estimate was stored
+    assert 0 < len(timed_models) <= 6  # only finalists: the estimate was stored
     export_onnx(tmp_path, tmp_path / "model.onnx")
     assert limit / 2 < convolution_weights((tmp_path / "model.onnx").read_bytes()) <= limit
 
