@@ -4,8 +4,8 @@
         --max-params 200000 --minutes 10 --out runs/slice
 
 Both are timm's own modules, channels-last, with torch's fused AdamW and a tuned allocator. They get
-the search's splits and augmentation, and train until their minutes are over. Tune `--lr` and
-`--stages` by the validation accuracy.
+the search's splits and augmentation, and train until their minutes are over. Tune `--lr`, `--light`
+and `--stages` by the validation accuracy.
 """
 
 import argparse
@@ -121,8 +121,12 @@ def measure(arguments: argparse.Namespace, seed: int) -> Figures:
 
     network = build(arguments, model, next(plain(data.train, 256))[0], len(data.classes))
     network.to(memory_format=torch.channels_last)
-    augmentation = replace(data.augmentation(), reflect=True, zoom=0.3, turn=15.0, cutout=0.25)
-    source = TrainingBatches(data.train, BATCH, seed=seed, augmentation=augmentation, balance=0.5)
+    augmentation, balance = replace(data.augmentation(), reflect=True), 0.0
+    if not arguments.light:
+        augmentation, balance = replace(augmentation, zoom=0.3, turn=15.0, cutout=0.25), 0.5
+    source = TrainingBatches(
+        data.train, BATCH, seed=seed, augmentation=augmentation, balance=balance
+    )
     batches = (((x - mean) / std, y) for x, y in map(source.batch, count()))
     steps = train(network, batches, arguments.lr or RATES[arguments.baseline], end)
     torch.optim.swa_utils.update_bn(plain(data.train.subset(slice(512))), network)
@@ -149,6 +153,9 @@ def main() -> None:
     parser.add_argument("--stages", type=int, default=5, help="of the slice")
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--lr", type=float)
+    parser.add_argument(
+        "--light", action="store_true", help="only shift and flip, and draw all images equally"
+    )
     parser.add_argument("--tuning", action="store_true", help="leave the test images alone")
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
