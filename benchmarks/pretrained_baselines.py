@@ -4,8 +4,8 @@
         --max-params 200000 --minutes 10 --out runs/slice
 
 Both are timm's own modules, channels-last, with torch's fused AdamW and a tuned allocator. They get
-the search's splits and augmentation, and train until their minutes are over. Tune `--lr`, `--light`
-and `--stages` by the validation accuracy.
+the search's splits, and train until their minutes are over. Tune `--lr`, `--light` and `--stages` by
+the validation accuracy.
 """
 
 import argparse
@@ -32,7 +32,7 @@ from ogl_ext.deploy.latency import latency_ms
 from ogl_ext.spaces.cost import count_params
 from ogl_ext.spaces.pretrained import DEFAULT_MODEL
 
-SIDE, BATCH, WARMUP = 128, 32, 0.05
+BATCH, WARMUP = 32, 0.05
 RATES = {"slice": 6e-3, "whole": 1e-3}
 
 
@@ -107,14 +107,14 @@ def train(
 
 
 def measure(arguments: argparse.Namespace, seed: int) -> Figures:
-    end = time.monotonic() + 60 * arguments.minutes
+    end, side = time.monotonic() + 60 * arguments.minutes, arguments.image_size
     keep_freed_memory()
     torch.manual_seed(seed)
-    data: Data = load_data(arguments.data, image_size=SIDE, flip=True)
+    data: Data = load_data(arguments.data, image_size=side, flip=True)
     local = {"checkpoint_path": arguments.weights} if arguments.weights else {"pretrained": True}
     model: Any = timm.create_model(DEFAULT_MODEL, **local)
     # Repeated along a row, as in the search, which makes normalising faster.
-    mean, std = (torch.tensor([model.pretrained_cfg[n]] * SIDE).T[:, None] for n in ("mean", "std"))
+    mean, std = (torch.tensor([model.pretrained_cfg[n]] * side).T[:, None] for n in ("mean", "std"))
 
     def plain(split: Split, size: int = 64) -> Iterator[tuple[Tensor, Tensor]]:
         return (((x - mean) / std, y) for x, y in evaluation_batches(split, size))
@@ -139,7 +139,7 @@ def measure(arguments: argparse.Namespace, seed: int) -> Figures:
     return {
         "Parameters": count_params(network),
         "Steps": steps,
-        "Latency, ms": latency_ms(onnx_bytes(network, (3, SIDE, SIDE)), TIMING_SECONDS),
+        "Latency, ms": latency_ms(onnx_bytes(network, (3, side, side)), TIMING_SECONDS),
         "Validation accuracy": accuracy(data.valid),
     } | ({} if arguments.tuning else {"Test accuracy": accuracy(data.test)})
 
@@ -152,6 +152,7 @@ def main() -> None:
     parser.add_argument("--max-params", type=int, default=200_000, help="of the slice")
     parser.add_argument("--stages", type=int, default=5, help="of the slice")
     parser.add_argument("--minutes", type=float, default=10)
+    parser.add_argument("--image-size", type=int, default=128)
     parser.add_argument("--lr", type=float)
     parser.add_argument(
         "--light", action="store_true", help="only shift and flip, and draw all images equally"

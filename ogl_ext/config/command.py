@@ -12,12 +12,12 @@ from ogl_ext.config.effort import Effort
 from ogl_ext.config.file import read_settings
 from ogl_ext.config.flags import Flag, Section, Values, checked, dashed, setting
 from ogl_ext.config.precedence import resolve
-from ogl_ext.config.presets import Preset, reading_preset, search_preset, task_of
+from ogl_ext.config.presets import Preset, reading_preset, search_preset, task_of, tuning_balance
 from ogl_ext.config.settings import FLAGS, SOURCES, Settings
 from ogl_ext.data import Data
 from ogl_ext.errors import InputError
 from ogl_ext.spaces import Space
-from ogl_ext.spaces.pretrained import PREFIX
+from ogl_ext.spaces.pretrained import PREFIX, PretrainedSpace
 
 # Stands in the settings for a Python object, which only the caller can supply again.
 PYTHON_OBJECT = "<Python object>"
@@ -53,7 +53,10 @@ class Invocation:
     def fitted_to(self, space: Space, data: Data, effort: Effort) -> Values:
         """Every value, with the command's preset for this space, data and device."""
         chosen, images = Settings.of(self.values()), len(data.train)
-        return self.values(self.command.preset(space, task_of(data), images, chosen, effort))
+        preset = self.command.preset(space, task_of(data), images, chosen, effort)
+        if isinstance(space, PretrainedSpace):
+            preset["balance"] = tuning_balance(data)
+        return self.values(preset)
 
 
 @dataclass(frozen=True)

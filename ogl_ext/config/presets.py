@@ -1,6 +1,7 @@
 """The presets. They depend on the data and on the kind of device, and never on the clock."""
 
 from collections.abc import Callable
+from math import log
 from statistics import mean
 
 from ogl_ext.config.effort import Effort, Length, grown_batch
@@ -37,7 +38,9 @@ _LEAST_SIDE_TO_HALVE = 28
 # Regularisation pays only when the network sees each image this many times.
 _MANY_EPOCHS = 20
 # Pretrained features expect objects of some size, so small images are enlarged.
-_TUNING_SIDE, _TUNING_BATCH = 128, 32
+TUNING_SIDE, _TUNING_BATCH = 128, 32
+_BALANCE = 0.5
+_TOLERATED_IMBALANCE = 10  # the commonest class's images, over the rarest's
 
 
 def task_of(data: Data) -> Task:
@@ -73,7 +76,7 @@ def quick_training(images: int, retrain_images: float, batch_size: int) -> Value
         "retrain_nesterov": True,
         "retrain_weight_decay": 5e-4,
         "label_smoothing": 0.1,
-        "balance": 0.5,
+        "balance": _BALANCE,
         "recalibrate": True,
         "undo_harm": True,
     }
@@ -169,10 +172,16 @@ def fine_tuning(task: Task, images: int, chosen: Settings, effort: Effort) -> Va
             "retrain_warmup": 0.05,
             "zoom": 0.3,
             "turn": 15.0,
-            "cutout": 0.25,
             "drop_path": 0.1,
         }
     )
+
+
+def tuning_balance(data: Data) -> float:
+    """Fine-tuning soon learns repeated images by heart, so only very rare classes are repeated."""
+    counts = data.train.labels.unique(return_counts=True)[1]
+    imbalance = max(int(counts.max()) / int(counts.min()), _TOLERATED_IMBALANCE)
+    return round(min(1 - log(_TOLERATED_IMBALANCE) / log(imbalance), _BALANCE), 2)
 
 
 def paper(space: Space, task: Task, images: int, chosen: Settings, effort: Effort) -> Values:
@@ -234,6 +243,6 @@ def search_preset(
 def reading_preset(chosen: Settings) -> Values:
     """The part of every preset that says how to read the data."""
     if chosen.run.space.startswith(PREFIX) and not chosen.data.resized_crops:
-        return {"reader_version": NEWEST, "image_size": _TUNING_SIDE}
+        return {"reader_version": NEWEST, "image_size": TUNING_SIDE}
     imagenet = chosen.run.preset == "paper" and (chosen.data.image_size or 0) >= IMAGENET_SIDE
     return {"reader_version": NEWEST} | ({"resized_crops": True, "flip": True} if imagenet else {})

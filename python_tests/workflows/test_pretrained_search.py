@@ -1,5 +1,6 @@
 import json
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ import torch
 
 from ogl_ext import load_model, run_adapt, run_retrain, run_search
 from ogl_ext.cli import main
+from ogl_ext.config.presets import tuning_balance
 from ogl_ext.engine.signals import Interrupted
 from ogl_ext.errors import InputError
 from ogl_ext.runs import load_tensors, read_json
@@ -42,6 +44,16 @@ def test_size_earns_credit_as_far_as_the_images_can_use_it(
         size = min(each["params"], params_an_image * result["data"]["train"])
         assert each["score"] == pytest.approx(np.log(np.cbrt(1 + size) / each["loss"]))
     assert max(candidates, key=lambda each: each["score"])["selected"]
+
+
+@pytest.mark.parametrize(("common", "balance"), [(4, 0), (40, 0), (160, 0.38), (1600, 0.5)])
+def test_fine_tuning_repeats_only_very_rare_classes(common, balance):
+    labels = torch.tensor([0] * common + [2] * 4)
+    assert tuning_balance(SimpleNamespace(train=SimpleNamespace(labels=labels))) == balance
+
+
+def test_even_classes_are_not_balanced(finished):
+    assert read_json(finished / "config.json")["settings"]["balance"] == 0
 
 
 def test_the_winner_starts_from_the_supernets_weights(tiny_pretrained, tmp_path):
