@@ -4,8 +4,8 @@
         --max-params 200000 --minutes 10 --out runs/slice
 
 Both are timm's own modules, channels-last, with torch's fused AdamW and a tuned allocator. They get
-the search's splits, and train until their minutes are over. Tune `--lr`, `--light` and `--stages` by
-the validation accuracy.
+the search's splits, and train until their minutes are over. Tune `--lr`, `--light` and `--stages`
+by the validation accuracy.
 """
 
 import argparse

@@ -1,6 +1,7 @@
 """Under a tight latency limit, a pretrained search takes smaller images."""
 
 from dataclasses import replace
+from math import sqrt
 
 from ogl_ext.config.command import Invocation
 from ogl_ext.config.presets import TUNING_SIDE
@@ -12,11 +13,11 @@ from ogl_ext.spaces import Task
 from ogl_ext.spaces.pretrained import PREFIX, PretrainedSpace
 from ogl_ext.training import Group
 
-# Multiples of 32, which the models' five halvings divide evenly.
-_SIDES = (TUNING_SIDE, 96, 64)
+# The steps are fine, so that a busy spell during the timing moves the side only a little.
+_SIDES = range(64, TUNING_SIDE + 1, 16)
 # Of the whole model's latency. A thinner slice loses more than a smaller image does.
-_LEAST_SHARE = 0.3
-_SECONDS = 1.0
+_SLICE_SHARE = 0.45
+_SECONDS = 2.0
 # The data is not read yet, and its classes and bands hardly change the time.
 _TYPICAL = Task(10, 3, TUNING_SIDE, TUNING_SIDE)
 
@@ -29,8 +30,9 @@ def with_image_side(invocation: Invocation, group: Group) -> Invocation:
         return invocation
     space = PretrainedSpace(chosen.run.space.removeprefix(PREFIX))
     share = limit / group.from_leader(lambda: _whole_ms(space))
-    roomy = (side for side in _SIDES if share * (TUNING_SIDE / side) ** 2 >= _LEAST_SHARE)
-    return replace(invocation, given=invocation.given | {"image_size": next(roomy, _SIDES[-1])})
+    ideal = TUNING_SIDE * sqrt(share / _SLICE_SHARE)
+    side = min(_SIDES, key=lambda each: abs(each - ideal))
+    return replace(invocation, given=invocation.given | {"image_size": side})
 
 
 def _whole_ms(space: PretrainedSpace) -> float:

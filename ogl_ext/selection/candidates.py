@@ -14,6 +14,7 @@ from ogl_ext.errors import InputError
 from ogl_ext.layers import set_backend
 from ogl_ext.samplers import Sampler
 from ogl_ext.selection.evolution import breed, brood_size, drawn_count
+from ogl_ext.selection.timing import thinned_to_fit
 from ogl_ext.spaces import Architecture, Limits, Space
 from ogl_ext.spaces.cell_space import CellSpace
 from ogl_ext.spaces.limits import NothingFitsError
@@ -130,6 +131,23 @@ class CandidatePool:
         known = (space.from_json(entry["architecture"]) for entry in listed)
         allows = replace(self._limits, accept=accept).allows
         return self.entries(breed(space, ranked, known, allows, count, generator), generation)
+
+    def thinned_generation(
+        self, listed: Sequence[Entry], ranked: Sequence[Architecture]
+    ) -> list[Entry]:
+        """The last children, which make up for an estimate of latency that proves too low."""
+        space = self._setup.space
+        known = {space.live(space.from_json(entry["architecture"])) for entry in listed}
+        any_cell = self._asked.allow_degenerate or is_degenerate(space, ranked[0])
+        limits = replace(self._limits, accept=lambda child: self._within_cost(child, True))
+        children = [
+            child
+            for child in thinned_to_fit(self._setup, ranked)
+            if space.live(child) not in known
+            and (any_cell or not is_degenerate(space, child))
+            and limits.allows(child)
+        ]
+        return self.entries(children, listed[-1]["generation"] + 1)
 
     def _draw(self, sampler: Sampler, limits: Limits) -> list[Architecture]:
         setup, count = self._setup, drawn_count(self._asked)

@@ -80,15 +80,19 @@ def _evolve(
     with run.progress("Candidates", total, len(rows)) as reached:
         while True:
             candidates = [setup.space.from_json(entry["architecture"]) for entry in listed]
-            _measure_rest(run, measure, candidates, rows, reached)
+            _measure_rest(run, measure, candidates, rows, lambda done: reached(min(done, total)))
             evidence = [Evidence(*row) for row in rows]
             if run.state.get("evolved"):
                 break
             parents = [candidates[index] for index in selector.shortlist(evidence)] or candidates
             # A measured cost varies, so the leader alone breeds, and a resumed run never again.
             children = setup.group.from_leader(partial(pool.next_generation, listed, parents))
+            if is_last := not children:
+                children = setup.group.from_leader(
+                    partial(pool.thinned_generation, listed, parents)
+                )
             listed += children
-            run.state["evolved"] = not children
+            run.state["evolved"] = is_last
         if len(listed) < total:
             reached(total, f"only {len(listed):,} were found")
     return candidates, evidence

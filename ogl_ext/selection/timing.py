@@ -1,14 +1,39 @@
 """Candidates meet `--max-latency` by an estimate. Finalists are timed whole."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from statistics import median
 
 from ogl_ext.engine.setup import Setup
 from ogl_ext.errors import InputError
 from ogl_ext.spaces import Architecture
+from ogl_ext.training import seeded_generator
 
 # After this many misses, the estimate's typical error decides which others are worth timing.
 _PATIENCE = 3
+_THINNED_PARENTS, _MOST_MUTATIONS = 4, 300
+# Of the corrected limit. The lower ones are for a machine that slows further.
+_THINNED_SHARES = (0.97, 0.88, 0.75)
+
+
+def thinned_to_fit(setup: Setup, ranked: Sequence[Architecture]) -> list[Architecture]:
+    """Slightly faster variants of the best candidates, if the very best turns out too slow.
+
+    Evolution crowds the good candidates at the limit, so an estimate that is a little low fails
+    them all, and leaves only those that are fast because they are poor.
+    """
+    limit, estimate = setup.settings.selection.max_latency, setup.latency
+    if estimate is None or limit is None or (timed := estimate.timed(ranked[0])) <= limit:
+        return []
+    corrected = limit * estimate(ranked[0]) / timed
+    generator, variants = seeded_generator(setup.seed, "thinning"), []
+    for variant in ranked[:_THINNED_PARENTS]:
+        for share in _THINNED_SHARES:
+            for _ in range(_MOST_MUTATIONS):
+                if estimate(variant) <= share * corrected:
+                    variants.append(variant)
+                    break
+                variant = min(variant, setup.space.mutate(variant, generator), key=estimate)
+    return list(dict.fromkeys(variants))
 
 
 def first_fast_enough(setup: Setup, ranked: Mapping[int, Architecture]) -> list[int]:

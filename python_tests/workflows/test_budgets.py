@@ -77,6 +77,19 @@ def test_a_wrong_estimate_lets_nothing_slow_through(
     assert "conv" not in result["architecture"]
 
 
+def test_a_low_estimate_thins_the_best_candidates(
+    tiny_pretrained, tmp_path, timed_models, monkeypatch
+):
+    monkeypatch.setattr(latency_estimate.LatencyEstimate, "timed", lambda of, one: 1.4 * of(one))
+    # The busiest candidates score best, as they do after real training.
+    monkeypatch.setattr(Scorer, "score", lambda _, one: (0.5, 1 / sum(one.widths)))
+    result = run_search(out=tmp_path, max_latency=3.0, retrain=False, **tiny_pretrained)
+    candidates = read_json(tmp_path / "candidates.json")["candidates"]
+    bred, thinned = candidates[:6], candidates[6:]
+    assert not max(bred, key=lambda each: each["score"])["selected"]
+    assert result["architecture"] in [each["architecture"] for each in thinned]
+
+
 def test_an_impossible_latency_is_refused_with_the_minimum(tiny_search, tmp_path, timed_models):
     with pytest.raises(InputError, match="cannot be met") as refusal:
         run_search(out=tmp_path / "run", space="nb201", max_latency=0.001, **tiny_search)
@@ -134,7 +147,8 @@ def test_a_planned_run_resumes_and_repeats(tiny_pretrained, tmp_path, clock, sig
     [
         (0.5, {}, 128),
         (0.25, {}, 96),
-        (0.15, {}, 64),
+        (0.18, {}, 80),
+        (0.125, {}, 64),
         (0.01, {}, 64),
         (0.25, {"image_size": 32}, 32),
         (0.25, {"resized_crops": True}, None),
