@@ -1,6 +1,7 @@
 """Candidates meet `--max-latency` by an estimate. Finalists are timed whole."""
 
 from collections.abc import Mapping, Sequence
+from itertools import product
 from statistics import median
 
 from ogl_ext.engine.setup import Setup
@@ -10,7 +11,7 @@ from ogl_ext.training import seeded_generator
 
 # After this many misses, the estimate's typical error decides which others are worth timing.
 _PATIENCE = 3
-_THINNED_PARENTS, _MOST_MUTATIONS = 4, 300
+_THINNED_PARENTS, _MOST_MUTATIONS = 8, 300
 # Of the corrected limit. The lower ones are for a machine that slows further.
 _THINNED_SHARES = (0.97, 0.88, 0.75)
 
@@ -26,13 +27,13 @@ def thinned_to_fit(setup: Setup, ranked: Sequence[Architecture]) -> list[Archite
         return []
     corrected = limit * estimate(ranked[0]) / timed
     generator, variants = seeded_generator(setup.seed, "thinning"), []
-    for variant in ranked[:_THINNED_PARENTS]:
-        for share in _THINNED_SHARES:
-            for _ in range(_MOST_MUTATIONS):
-                if estimate(variant) <= share * corrected:
-                    variants.append(variant)
-                    break
-                variant = min(variant, setup.space.mutate(variant, generator), key=estimate)
+    # Each starts from its parent, since one unlucky step can ruin a variant.
+    for variant, share in product(ranked[:_THINNED_PARENTS], _THINNED_SHARES):
+        for _ in range(_MOST_MUTATIONS):
+            if estimate(variant) <= share * corrected:
+                variants.append(variant)
+                break
+            variant = min(variant, setup.space.mutate(variant, generator), key=estimate)
     return list(dict.fromkeys(variants))
 
 
