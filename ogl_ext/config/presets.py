@@ -38,7 +38,7 @@ _LEAST_SIDE_TO_HALVE = 28
 # Regularisation pays only when the network sees each image this many times.
 _MANY_EPOCHS = 20
 # Pretrained features expect objects of some size, so small images are enlarged.
-TUNING_SIDE, _TUNING_BATCH = 128, 32
+_TUNING_SIDE, _TUNING_BATCH = 128, 32
 _BALANCE = 0.5
 _TOLERATED_IMBALANCE = 10  # the commonest class's images, over the rarest's
 
@@ -243,6 +243,6 @@ def search_preset(
 def reading_preset(chosen: Settings) -> Values:
     """The part of every preset that says how to read the data."""
     if chosen.run.space.startswith(PREFIX) and not chosen.data.resized_crops:
-        return {"reader_version": NEWEST, "image_size": TUNING_SIDE}
+        return {"reader_version": NEWEST, "image_size": _TUNING_SIDE}
     imagenet = chosen.run.preset == "paper" and (chosen.data.image_size or 0) >= IMAGENET_SIDE
     return {"reader_version": NEWEST} | ({"resized_crops": True, "flip": True} if imagenet else {})

@@ -17,7 +17,6 @@ from ogl_ext.data import Data, Preprocessing, load_data
 from ogl_ext.data.readers.named import NAMES
 from ogl_ext.engine import record
 from ogl_ext.engine.display import Display
-from ogl_ext.engine.image_side import with_image_side
 from ogl_ext.engine.memory import naming_flags_when_out_of_memory
 from ogl_ext.engine.run import Run
 from ogl_ext.engine.setup import Setup
@@ -42,8 +41,6 @@ def start(invocation: Invocation, space: Space | None = None) -> Iterator[Run]:
             given = record.stored_settings(invocation.out, portable, asked)
             invocation = replace(invocation, given=given)
         with isolated(invocation):
-            if stored is None:
-                invocation = with_image_side(invocation, group)
             yield Run(
                 prepare(invocation, space, group), invocation.command.name, invocation.out, stored
             )

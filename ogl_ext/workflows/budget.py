@@ -81,9 +81,7 @@ def plan_minutes(run: Run, invocation: Invocation, began: float) -> None:
         schedule["retrain_steps"] = max(int(retraining / speeds.retraining_step), _LEAST_STEPS)
     effort = effort_on(setup.device, setup.data)
     planned = replace(invocation, given=given | schedule).fitted_to(setup.space, setup.data, effort)
-    # The data stays as it was read, at a size that the latency limit may have set.
-    settings = replace(Settings.of(with_full_paths(planned)), data=setup.settings.data)
-    run.setup = replace(setup, settings=settings)
+    run.setup = replace(setup, settings=Settings.of(with_full_paths(planned)))
     run.config["settings"] = run.setup.settings.values()
     if is_open:
         selection = _selection_seconds(run.setup.settings.values(), speeds)

@@ -10,13 +10,11 @@ import pytest
 from ogl_ext import load_model, run_search
 from ogl_ext.deploy import latency, latency_estimate
 from ogl_ext.deploy.export import export_onnx
-from ogl_ext.engine import image_side
 from ogl_ext.engine.signals import Interrupted
 from ogl_ext.errors import InputError
 from ogl_ext.runs import read_json
 from ogl_ext.spaces.cost import count_params
-from ogl_ext.training import Group, Scorer, Trainer
-from ogl_ext.workflows.search import COMMAND
+from ogl_ext.training import Scorer, Trainer
 
 # The option with the fewest multiply-adds has the most parameters.
 HEAVY_OR_BUSY = """
@@ -140,38 +138,6 @@ def test_a_planned_run_resumes_and_repeats(tiny_pretrained, tmp_path, clock, sig
     run_search(out=second, settings=first / "config.json")
     file = "model.safetensors"
     assert (first / file).read_bytes() == (second / file).read_bytes()
-
-
-@pytest.mark.parametrize(
-    ("share", "given", "side"),
-    [
-        (0.5, {}, 128),
-        (0.25, {}, 96),
-        (0.18, {}, 80),
-        (0.125, {}, 64),
-        (0.01, {}, 64),
-        (0.25, {"image_size": 32}, 32),
-        (0.25, {"resized_crops": True}, None),
-    ],
-)
-def test_a_tight_latency_limit_takes_smaller_images(monkeypatch, share, given, side):
-    monkeypatch.setattr(image_side, "latency_ms", lambda *_: 2.0)
-    asked = COMMAND.invocation(pretrained="test_efficientnet", max_latency=2 * share, **given)
-    assert image_side.with_image_side(asked, Group()).values().get("image_size") == side
-
-
-def test_the_side_that_the_limit_set_lasts(
-    tiny_pretrained, tmp_path, timed_models, clock, signal_at, monkeypatch
-):
-    monkeypatch.setattr(image_side, "latency_ms", lambda *_: 100.0)
-    flags = unscheduled(tiny_pretrained) | {"image_size": None, "max_latency": 3.0, "minutes": 2.5}
-    signal_at(Trainer, "_step", 60)
-    with pytest.raises(Interrupted):
-        run_search(out=tmp_path, **flags)
-    monkeypatch.setattr(image_side, "latency_ms", lambda *_: 1.0)  # as on a faster machine
-    run_search(out=tmp_path, resume=True, **flags)
-    assert read_json(tmp_path / "config.json")["settings"]["image_size"] == 64
-    assert load_model(tmp_path).preprocessing.height == 64
 
 
 def test_too_few_minutes_are_refused_with_a_minimum_that_works(tiny_search, tmp_path, clock):
