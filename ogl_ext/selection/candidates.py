@@ -147,7 +147,8 @@ class CandidatePool:
             and (any_cell or not is_degenerate(space, child))
             and limits.allows(child)
         ]
-        return self.entries(children, listed[-1]["generation"] + 1)
+        # Release 0.1 stored no generations.
+        return self.entries(children, listed[-1].get("generation", 0) + 1)
 
     def _draw(self, sampler: Sampler, limits: Limits) -> list[Architecture]:
         setup, count = self._setup, drawn_count(self._asked)
