@@ -117,12 +117,11 @@ class CandidatePool:
         generation, count = listed[-1]["generation"] + 1, brood_size(settings, len(listed))
         if generation > settings.generations:
             return []
-        any_cell = settings.allow_degenerate or is_degenerate(space, ranked[0])
         # Each generation has its own allowance of calls, so a resumed run breeds the same.
         asked: set[Architecture] = set()
 
         def accept(child: Architecture) -> bool:
-            if not any_cell and is_degenerate(space, child):
+            if not self._is_sound_enough(child, ranked[0]):
                 return False
             asked.add(child)
             return self._within_cost(child, len(asked) <= _COST_PROBES * count)
@@ -138,13 +137,12 @@ class CandidatePool:
         """The last children, which make up for an estimate of latency that proves too low."""
         space = self._setup.space
         known = {space.live(space.from_json(entry["architecture"])) for entry in listed}
-        any_cell = self._asked.allow_degenerate or is_degenerate(space, ranked[0])
         limits = replace(self._limits, accept=lambda child: self._within_cost(child, True))
         children = [
             child
             for child in thinned_to_fit(self._setup, ranked)
             if space.live(child) not in known
-            and (any_cell or not is_degenerate(space, child))
+            and self._is_sound_enough(child, ranked[0])
             and limits.allows(child)
         ]
         # Release 0.1 stored no generations.
@@ -160,6 +158,15 @@ class CandidatePool:
 
     def _is_sound(self, architecture: Architecture) -> bool:
         return not is_degenerate(self._setup.space, architecture) and self._may_draw(architecture)
+
+    def _is_sound_enough(self, child: Architecture, best: Architecture) -> bool:
+        """A degenerate child competes if that is allowed, or if the best so far is one too."""
+        space = self._setup.space
+        return (
+            self._asked.allow_degenerate
+            or not is_degenerate(space, child)
+            or is_degenerate(space, best)
+        )
 
     def _may_draw(self, architecture: Architecture) -> bool:
         allowance = _COST_PROBES * (drawn_count(self._asked) + 1)
