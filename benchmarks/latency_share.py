@@ -8,6 +8,7 @@ Without files, it times the whole network alone, from which a limit can be chose
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 import timm
 from searches import TIMING_SECONDS
@@ -24,8 +25,9 @@ def main() -> None:
     parser.add_argument("--image-size", type=int, default=128)
     arguments = parser.parse_args()
     local = {"checkpoint_path": arguments.weights} if arguments.weights else {"pretrained": True}
-    whole, side = timm.create_model(DEFAULT_MODEL, **local), arguments.image_size
+    whole: Any = timm.create_model(DEFAULT_MODEL, **local)
     whole.reset_classifier(10)  # ImageNet's 1,000 classes would flatter the shares
+    side = arguments.image_size
     models = [onnx_bytes(whole, (3, side, side)), *arguments.models]
     times = latencies_ms(models, TIMING_SECONDS / len(models))
     print("| Model | Latency, ms | Share |\n|---|---|---|")
