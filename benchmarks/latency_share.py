@@ -8,14 +8,12 @@ Without files, it times the whole network alone, from which a limit can be chose
 
 import argparse
 from pathlib import Path
-from typing import Any
 
-import timm
+from pretrained_baselines import whole_network
 from searches import TIMING_SECONDS
 
 from ogl_ext.deploy.export import onnx_bytes
 from ogl_ext.deploy.latency import latencies_ms
-from ogl_ext.spaces.pretrained import DEFAULT_MODEL
 
 
 def main() -> None:
@@ -24,10 +22,8 @@ def main() -> None:
     parser.add_argument("--weights", help="default: from the model hub")
     parser.add_argument("--image-size", type=int, default=128)
     arguments = parser.parse_args()
-    local = {"checkpoint_path": arguments.weights} if arguments.weights else {"pretrained": True}
-    whole: Any = timm.create_model(DEFAULT_MODEL, **local)
+    whole, side = whole_network(arguments.weights), arguments.image_size
     whole.reset_classifier(10)  # ImageNet's 1,000 classes would flatter the shares
-    side = arguments.image_size
     models = [onnx_bytes(whole, (3, side, side)), *arguments.models]
     times = latencies_ms(models, TIMING_SECONDS / len(models))
     print("| Model | Latency, ms | Share |\n|---|---|---|")

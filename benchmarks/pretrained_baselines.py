@@ -36,6 +36,11 @@ BATCH, WARMUP = 32, 0.05
 RATES = {"slice": 6e-3, "whole": 1e-3}
 
 
+def whole_network(weights: str | None) -> Any:
+    local = {"checkpoint_path": weights} if weights else {"pretrained": True}
+    return timm.create_model(DEFAULT_MODEL, **local)
+
+
 def keep(layer: Any, channels: Tensor) -> None:
     """Cut a convolution's or a batch norm's outputs down to `channels`."""
     for name, weight in list(layer.named_parameters(recurse=False)):
@@ -111,8 +116,7 @@ def measure(arguments: argparse.Namespace, seed: int) -> Figures:
     keep_freed_memory()
     torch.manual_seed(seed)
     data: Data = load_data(arguments.data, image_size=side, flip=True)
-    local = {"checkpoint_path": arguments.weights} if arguments.weights else {"pretrained": True}
-    model: Any = timm.create_model(DEFAULT_MODEL, **local)
+    model = whole_network(arguments.weights)
     # Repeated along a row, as in the search, which makes normalising faster.
     mean, std = (torch.tensor([model.pretrained_cfg[n]] * side).T[:, None] for n in ("mean", "std"))
 
