@@ -99,6 +99,8 @@ def train(
     """The cosine schedule follows the clock. Returns the number of steps."""
     optimizer = torch.optim.AdamW(network.train().parameters(), weight_decay=0.05, fused=True)
     start, steps = time.monotonic(), 0
+    if start >= end:
+        raise SystemExit("Loading and building used up --minutes, so give more.")
     while (done := (time.monotonic() - start) / (end - start)) < 1:
         optimizer.param_groups[0]["lr"] = (
             lr * min(done / WARMUP, 1) * (1 + math.cos(math.pi * done)) / 2
