@@ -69,8 +69,8 @@ WideRows::WideRows(const layers::WindowPass& pass, const layers::WindowGradients
       matrix_size_(int64_t{narrow_lanes_} * wide_lanes_),
       narrow_offsets_(evenly_spaced(width_, narrow_lanes_)),
       wide_offsets_(evenly_spaced(width_, wide_lanes_)),
-      memory_((kept + 1) * (narrow_size_ + wide_size_) + 3 * matrix_size_),
-      narrow_(memory_.data()),
+      memory_(1, (kept + 1) * (narrow_size_ + wide_size_) + 3 * matrix_size_),
+      narrow_(memory_.of(0)),
       wide_(narrow_ + kept * narrow_size_),
       matrix_(wide_ + kept * wide_size_),
       gradient_(matrix_ + matrix_size_),
@@ -121,15 +121,19 @@ void second_moments(const layers::Term& term, double* sums, double* products, in
   const int channels = term.map.channels, lanes = whole_vectors(channels);
   const int parts = count_parts(term.map.batch, threads);
   // A thread has a packed matrix and then a row of sums, in float32 for a run and float64 for all.
-  const int64_t matrix_size = channels * lanes, totals_size = matrix_size + lanes + 16;
-  const int64_t part_size = matrix_size + kRunPixels * lanes;
-  const layers::Buffer memory(parts * part_size);
-  std::fill_n(memory.data(), parts * part_size, 0.f);
-  std::vector<double> totals(parts * totals_size);
+  const int64_t matrix_size = channels * lanes, totals_size = matrix_size + lanes;
+  const ThreadMemory memory(parts, matrix_size + kRunPixels * lanes + 2 * totals_size);
+  const auto totals_of = [&](int part) {
+    return reinterpret_cast<double*>(memory.of(part) + matrix_size + kRunPixels * lanes);
+  };
+  for (int part = 0; part < parts; ++part) {
+    std::fill_n(memory.of(part), matrix_size, 0.f);
+    std::fill_n(totals_of(part), totals_size, 0.0);
+  }
   const std::vector<int32_t> offsets = evenly_spaced(kRunPixels, lanes);
   for_runs(term.map, parts, [&](int part, int64_t image, int64_t first, int count) {
-    float *matrix = memory.data() + part * part_size, *staged = matrix + matrix_size;
-    double* total = &totals[part * totals_size];
+    float *matrix = memory.of(part), *staged = matrix + matrix_size;
+    double* total = totals_of(part);
     Lookahead idle;
     stage(term, image, first, count, staged);
     add_matrix_gradient({staged, offsets.data()}, count, 1, channels, staged, channels, matrix,
@@ -145,7 +149,7 @@ void second_moments(const layers::Term& term, double* sums, double* products, in
     }
   });
   for (int part = 0; part < parts; ++part) {
-    const double* total = &totals[part * totals_size];
+    const double* total = totals_of(part);
     for_panels(channels, [&](int first, int vectors) {
       const int width = vectors * kLanes;
       for (int j = first; j < std::min(first + width, channels); ++j) {
@@ -162,11 +166,12 @@ void add_product(const layers::Term& term, const float* matrix, const float* shi
                  const Map& target, int threads) {
   const int channels = term.map.channels, lanes = whole_vectors(channels);
   const int parts = count_parts(target.batch, threads), run_size = kRunPixels * lanes;
-  const layers::Buffer packed(channels * lanes), memory(parts * 2 * run_size);
+  const layers::Buffer packed(channels * lanes);
+  const ThreadMemory memory(parts, 2 * run_size);
   pack(matrix, channels, channels, channels, packed.data(), 1);
   const std::vector<int32_t> offsets = evenly_spaced(kRunPixels, lanes);
   for_runs(target, parts, [&](int part, int64_t image, int64_t first, int count) {
-    float *staged = memory.data() + part * 2 * run_size, *product = staged + run_size;
+    float *staged = memory.of(part), *product = staged + run_size;
     Lookahead idle;
     stage(term, image, first, count, staged);
     multiply<false>({staged, offsets.data()}, count, 1, channels, packed.data(), channels,

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "cpu/isa/layers/matrix.h"
-#include "layers/buffer.h"
+#include "cpu/thread_memory.h"
 
 namespace ogl::cpu::OGL_ISA {
 
@@ -28,7 +28,7 @@ class WideRows {
   const int width_, kept_, narrow_channels_, wide_channels_, narrow_lanes_, wide_lanes_;
   const int64_t narrow_size_, wide_size_, matrix_size_;
   const std::vector<int32_t> narrow_offsets_, wide_offsets_;
-  const layers::Buffer memory_;
+  const ThreadMemory memory_;
   float *narrow_, *wide_, *matrix_, *gradient_, *narrow_gradient_, *back_matrix_, *products_;
 };
 

@@ -2,8 +2,6 @@
 // their error grows neither with the map nor with its distance from zero.
 #pragma once
 
-#include <vector>
-
 #include "cpu/isa/layers/doubles.h"
 
 namespace ogl::cpu::OGL_ISA {
@@ -33,10 +31,17 @@ struct PivotedSums {
 };
 
 // Per channel, the mean of the pixels seen so far and the sum of their squared deviations.
-// Each thread has its own; the alignment and the spare values keep them in separate cache lines.
-class alignas(64) Moments {
+// It is a view of memory that the caller holds.
+class Moments {
  public:
-  explicit Moments(int channels) : stride_(layers::padded(channels)), values_(2 * stride_ + 8) {}
+  static int64_t floats(int channels) { return 2 * (2 * layers::padded(channels) + kCountRoom); }
+
+  Moments(float* memory, int channels)
+      : stride_(layers::padded(channels)),
+        values_(reinterpret_cast<double*>(memory)),
+        count_(values_[2 * stride_]) {}
+
+  void clear() { std::fill(values_, &count_ + 1, 0.0); }
 
   // How `added` more pixels weigh against those seen so far.
   struct Weights {
@@ -78,9 +83,11 @@ class alignas(64) Moments {
     store(ours + stride_, load(ours + stride_) + deviations + gap * gap * weights.of_gap);
   }
 
-  int stride_;
-  std::vector<double> values_;
-  double count_ = 0;
+  static constexpr int kCountRoom = 8;  // keeps what follows on a cache line's boundary
+
+  const int stride_;
+  double* const values_;
+  double& count_;
 };
 
 }  // namespace ogl::cpu::OGL_ISA

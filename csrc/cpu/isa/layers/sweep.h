@@ -12,8 +12,6 @@
 namespace ogl::cpu::OGL_ISA {
 
 constexpr int kWidestDepthwise = 7;
-constexpr int kGap =
-    256;  // floats between two threads' workspaces, so that they share no cache line
 
 // The ring rows under one output row, as offsets. Rows outside [first, end) are padding.
 struct RowsUnder {

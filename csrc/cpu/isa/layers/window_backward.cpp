@@ -5,6 +5,7 @@
 #include "cpu/isa/layers/expansion.h"
 #include "cpu/isa/layers/packing.h"
 #include "cpu/isa/layers/sweep.h"
+#include "cpu/thread_memory.h"
 
 namespace ogl::cpu::OGL_ISA {
 namespace {
@@ -87,7 +88,7 @@ struct Workspace {
     ring = take(sweep.ring_size);
     filtered = take(int64_t{sweep.chunk_pixels} * sweep.in_lanes);
     filtered_gradient = take(int64_t{sweep.chunk_pixels} * sweep.in_lanes);
-    output_gradient = take(int64_t{sweep.chunk_pixels} * sweep.out_lanes + kGap);
+    output_gradient = take(int64_t{sweep.chunk_pixels} * sweep.out_lanes);
   }
 };
 
@@ -192,25 +193,24 @@ void window_backward(const layers::WindowPass& pass, const WindowGradients& grad
   }
 
   const int parts = count_parts(sweep.in.batch, threads);
-  const int64_t part_size = Workspace(sweep, nullptr).size;
-  const layers::Buffer memory(parts * part_size);
+  const ThreadMemory memory(parts, Workspace(sweep, nullptr).size);
   const auto wide = wide_rows(pass, &gradients, sweep.ring_rows, parts);
   for_parts(sweep.in.batch, parts, [&](int part, int64_t first_image, int64_t end_image) {
-    const Workspace work(sweep, memory.data() + part * part_size);
+    const Workspace work(sweep, memory.of(part));
     std::fill(work.ring_gradient, work.ring, 0.f);
     sweep.clear_ring(work.ring);
     backward_images(sweep, gradients, work, transposed.data(), wide[part].get(), first_image,
                     end_image);
   });
 
-  const Workspace total(sweep, memory.data());
+  const Workspace total(sweep, memory.of(0));
   if (pass.window.has_matrix()) {
-    unpack_sum(total.matrix_gradient, parts, part_size, sweep.matrix_rows, outputs,
+    unpack_sum(total.matrix_gradient, parts, memory.step(), sweep.matrix_rows, outputs,
                gradients.matrix, threads);
   }
   for (int part = 1; part < parts; ++part) {
     for (float* sum = total.depthwise_gradient; sum < total.ring; ++sum)
-      *sum += sum[part * part_size];
+      *sum += sum[part * memory.step()];
   }
   for (const auto& rows : wide) {
     if (rows) rows->add_products();

@@ -3,6 +3,7 @@
 #include "cpu/isa/layers/moments.h"
 #include "cpu/isa/layers/packing.h"
 #include "cpu/isa/layers/sweep.h"
+#include "cpu/thread_memory.h"
 
 namespace ogl::cpu::OGL_ISA {
 namespace {
@@ -48,13 +49,15 @@ void window_forward(const layers::WindowPass& pass, layers::Statistics* statisti
   const int parts = count_parts(in.batch, threads);
   const int64_t filtered_size = int64_t{sweep.chunk_pixels} * sweep.in_lanes;
   const int64_t result_size = int64_t{sweep.chunk_pixels} * sweep.out_lanes;
-  const int64_t part_size = sweep.ring_size + filtered_size + result_size + kGap;
-  const layers::Buffer workspace(parts * part_size);
-  std::vector<Moments> moments(parts, Moments(out.channels));
+  const int64_t moments_size = Moments::floats(out.channels);
+  const ThreadMemory memory(parts, moments_size + sweep.ring_size + filtered_size + result_size);
+  const auto moments_of = [&](int part) { return Moments(memory.of(part), out.channels); };
   const auto wide = wide_rows(pass, nullptr, 1, parts);
 
   for_parts(in.batch, parts, [&](int part, int64_t first_image, int64_t end_image) {
-    float* ring = workspace.data() + part * part_size;
+    Moments moments = moments_of(part);
+    moments.clear();
+    float* ring = memory.of(part) + moments_size;
     float* filtered = ring + sweep.ring_size;
     float* result = window.has_matrix() ? filtered + filtered_size : filtered;
     sweep.clear_ring(ring);
@@ -85,16 +88,17 @@ void window_forward(const layers::WindowPass& pass, layers::Statistics* statisti
       for (int done = 0; done < count; done += kSummedPixels) {
         emit(sweep, chunk.image, int64_t{first} * out.width + done,
              std::min(kSummedPixels, count - done), result + int64_t{done} * sweep.out_lanes,
-             statistics ? &moments[part] : nullptr);
+             statistics ? &moments : nullptr);
       }
     }
   });
   if (!statistics) return;
 
-  for (int part = 1; part < parts; ++part) moments[0].add(moments[part]);
+  Moments total = moments_of(0);
+  for (int part = 1; part < parts; ++part) total.add(moments_of(part));
   for (int channel = 0; channel < out.channels; ++channel) {
-    statistics->mean[channel] = moments[0].mean(channel);
-    statistics->variance[channel] = moments[0].variance(channel);
+    statistics->mean[channel] = total.mean(channel);
+    statistics->variance[channel] = total.variance(channel);
   }
 }
 
