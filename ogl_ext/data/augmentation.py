@@ -55,8 +55,8 @@ class Augmentation:
         moved = pixels.view(-1, channels).index_select(0, flat.view(-1))
         moved = moved.view(-1, height, width, channels)
         if not self.reflect:
-            moved = moved * ((from_y == near_y) & (from_x == near_x))[..., None]
-        return moved / 255
+            moved *= ((from_y == near_y) & (from_x == near_x))[..., None]
+        return as_floats(moved)
 
     def _warped(self, pixels: Tensor, rows: Tensor, draws: Tensor) -> Tensor:
         _, height, width, _ = pixels.shape
@@ -72,12 +72,17 @@ class Augmentation:
         from_x = (xs * (angle.cos() / width) + move_x) - ys * (angle.sin() / width)
         from_y = (xs * (angle.sin() / height) + move_y) + ys * (angle.cos() / height)
         images = functional.grid_sample(
-            pixels.index_select(0, rows).permute(0, 3, 1, 2) / 255,
+            as_floats(pixels.index_select(0, rows)).permute(0, 3, 1, 2),
             torch.stack([from_x, from_y], dim=3),
             padding_mode="reflection" if self.reflect else "zeros",
             align_corners=False,
         )
         return images.permute(0, 2, 3, 1).contiguous()
+
+
+def as_floats(pixels: Tensor) -> Tensor:
+    """Bytes, scaled to [0, 1]. A second temporary of this size would cost page faults."""
+    return pixels.float().div_(255)
 
 
 def _coordinates(pixels: Tensor) -> tuple[Tensor, Tensor]:

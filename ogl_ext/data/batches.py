@@ -6,7 +6,7 @@ from itertools import count, pairwise
 import numpy as np
 import torch
 
-from ogl_ext.data.augmentation import DRAWS, Augmentation, random_box
+from ogl_ext.data.augmentation import DRAWS, Augmentation, as_floats, random_box
 from ogl_ext.data.split import Split
 from ogl_ext.data.workers import in_order
 from ogl_ext.errors import InputError
@@ -129,4 +129,4 @@ def evaluation_batches(
     else:
         batches = (pool.on(device).index_select(0, _send(chunk, device)) for chunk in chunks)
     for chunk, pixels in zip(chunks, batches, strict=True):
-        yield (pixels / 255).permute(0, 3, 1, 2), _send(pool.labels[chunk], device)
+        yield as_floats(pixels).permute(0, 3, 1, 2), _send(pool.labels[chunk], device)

@@ -95,7 +95,8 @@ class Inputs:
         return map(self._normalised, evaluation_batches(split, batch_size, self._device))
 
     def _normalised(self, batch: Batch) -> Batch:
-        images = (batch[0] - self._mean).div_(self._std)
+        """Changes the images in place, so they must be fresh."""
+        images = batch[0].sub_(self._mean).div_(self._std)
         if self._halved:
             images = functional.avg_pool2d(images, 2)
         return images.contiguous() if self._contiguous else images, batch[1]
