@@ -10,6 +10,7 @@ channels-last, with an allocator that keeps freed memory. Only fixed paths are c
 
 import argparse
 import multiprocessing
+import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
@@ -31,6 +32,8 @@ from ogl_ext.spaces import (
 
 NARROW = "ogl_ext, AVX2"  # on a processor with AVX-512, this shows what the wider vectors add
 VARIANTS = ("stock", "tuned", "tuned and compiled", NARROW, "ogl_ext")
+# A process's threads spin for a while after its turn, and would take a core from the next.
+PAUSE_SECONDS = 0.05
 
 
 class Measured(NamedTuple):
@@ -108,6 +111,7 @@ def take_turns(workload: Workload, threads: int, variants: list[str]) -> dict[st
         times: dict[str, list[float]] = {variant: [] for variant in variants}
         for path in paths[: workload.warmup] + paths:
             for variant, worker in workers.items():
+                time.sleep(PAUSE_SECONDS)
                 times[variant].append(worker.submit(time_step, workload, variant, path).result())
         return {
             variant: Measured(
