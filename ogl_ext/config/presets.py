@@ -159,7 +159,7 @@ def fine_tuning(task: Task, images: int, chosen: Settings, effort: Effort) -> Va
         | {prefix + name: v for prefix in ("", "retrain_") for name, v in both.items()}
         | {
             "sampler": "within-limits",
-            "method": _default_method(chosen),
+            "method": "none",  # OGL slows this supernet's learning: see docs/pretrained.md
             "steps": effort.steps(effort.pretrained_supernet, images, batch_size),
             "lr": 3e-3,
             "spare": 0,

@@ -102,7 +102,9 @@ class SupernetSettings(TrainingSettings):
     min_lr: float = setting(0.0, "final learning rate", low=0)
     sampler: str = setting("random", "how each step's architecture is drawn")
     sampler_options: str = setting("", "the sampler's own, as 'name=value ...'")
-    method: str = setting("ogl", "the method against forgetting (default: ogl)")
+    method: str = setting(
+        "ogl", "the method against forgetting (default: ogl, or none with --pretrained)"
+    )
     method_options: str = setting("", "the method's own, as 'name=value ...'")
     rank: int = setting(4, "gradient directions kept per operation", low=0, high=MAX_RANK)
     spare: int | None = setting(

@@ -63,7 +63,7 @@ def test_search(gpu, tiny, trainers, tmp_path, name):
 
 
 def test_a_pretrained_search(gpu, pretrained, trainers, tmp_path):
-    assert_trained_on_gpu(trainers, run_search(out=tmp_path, **pretrained | FAST))
+    assert_trained_on_gpu(trainers, run_search(out=tmp_path, method="ogl", **pretrained | FAST))
 
 
 def test_minutes_and_a_frontier(gpu, tiny, trainers, tmp_path, monkeypatch):

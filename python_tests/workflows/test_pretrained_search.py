@@ -21,7 +21,7 @@ LIMIT = 30_000
 @pytest.fixture(scope="module")
 def finished(tiny_pretrained, tmp_path_factory):
     out = tmp_path_factory.mktemp("pretrained") / "run"
-    run_search(out=out, max_params=LIMIT, **tiny_pretrained)
+    run_search(out=out, max_params=LIMIT, method="ogl", **tiny_pretrained)
     return out
 
 
@@ -52,6 +52,15 @@ def test_fine_tuning_repeats_only_very_rare_classes(common, balance):
     assert tuning_balance(SimpleNamespace(train=SimpleNamespace(labels=labels))) == balance
 
 
+def test_ogl_runs_only_on_request(finished, tiny_pretrained, tmp_path):
+    assert run_search(out=tmp_path, max_params=LIMIT, **tiny_pretrained)["method"] == "none"
+    plain, protected = (
+        load_tensors(run / "supernet.safetensors", "supernet")[0] for run in (tmp_path, finished)
+    )
+    assert plain.keys() == protected.keys()
+    assert not all(torch.equal(plain[name], protected[name]) for name in plain)
+
+
 def test_even_classes_are_not_balanced(finished):
     assert read_json(finished / "config.json")["settings"]["balance"] == 0
 
@@ -69,8 +78,9 @@ def test_resuming_needs_no_weights_and_changes_nothing(
 ):
     copy = shutil.copy(tiny_pretrained["weights"], tmp_path / "copy.safetensors")
     signal_at(Trainer, "_step", step)
+    flags = tiny_pretrained | {"weights": copy, "method": "ogl"}
     with pytest.raises(Interrupted):
-        run_search(out=tmp_path / "run", max_params=LIMIT, **tiny_pretrained | {"weights": copy})
+        run_search(out=tmp_path / "run", max_params=LIMIT, **flags)
     copy.unlink()
     run_search(out=tmp_path / "run", resume=True, quiet=True)
     file = "model.safetensors"
