@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from ogl_ext.data import read_inputs
+from ogl_ext.data.augmentation import as_floats
 from ogl_ext.deploy.model_file import Classifier
 from ogl_ext.deploy.predictor import Predictor, batch_size, torch_predictor
 from ogl_ext.errors import InputError
@@ -34,7 +35,7 @@ def predict(
 
 
 def _rank(model: Predictor, pixels: np.ndarray, top: int) -> list[list[tuple[str, float]]]:
-    images = (torch.from_numpy(pixels) / 255).permute(0, 3, 1, 2)
+    images = as_floats(torch.from_numpy(pixels)).permute(0, 3, 1, 2)
     best = model.logits(images).softmax(dim=1).topk(min(top, len(model.classes)))
     return [
         [(model.classes[label], value) for label, value in zip(labels, values, strict=True)]
