@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from ogl_ext.config.command import PYTHON_OBJECT, Command, FolderFlags
+from ogl_ext.config.flags import Values
 from ogl_ext.config.plugins import import_cost
 from ogl_ext.config.settings import FLAGS
 from ogl_ext.data.readers import DataSource
@@ -55,7 +56,7 @@ def run_search(
         raise InputError("--cost: that run's function was passed in Python. Pass it again there.")
     cost_function = import_cost(cost) if isinstance(cost, str) else cost
     with start(invocation) as run:
-        _check_request(run)
+        _check_request(run, invocation.given)
         run.setup = confined(run.setup, run.stored)
         run.config |= describe_confinement(run.setup)
         pool = CandidatePool(run.setup, cost_function)
@@ -100,12 +101,15 @@ COMMAND = Command(
 )
 
 
-def _check_request(run: Run) -> None:
+def _check_request(run: Run, given: Values) -> None:
     asked = run.setup.settings.selection
     if asked.frontier > 1 and not asked.retrain:
         raise InputError("--frontier trains its models, so leave out --no-retrain.")
     if not run.stored:
         check_weights(run.setup)
+        is_off_by_default = run.setup.settings.supernet.method == "none" and "method" not in given
+        if is_off_by_default and "rank" in given:
+            run.display.warn("--rank has no effect, since OGL is off here. Also give --method ogl.")
     is_guided = any((asked.max_params, asked.max_madds, asked.max_latency))
     if isinstance(run.setup.space, PretrainedSpace) and asked.cost and not is_guided:
         run.display.warn(

@@ -33,6 +33,12 @@ def test_the_model_meets_the_limit_and_needs_no_pretrained_weights(finished, mon
     assert "Hidden channels kept" in (finished / "report.html").read_text()
 
 
+@pytest.mark.parametrize(("method", "warns"), [(None, True), ("ogl", False), ("none", False)])
+def test_a_rank_alone_does_not_turn_ogl_on(tiny_pretrained, tmp_path, capsys, method, warns):
+    run_search(out=tmp_path, rank=2, method=method, **tiny_pretrained | {"quiet": False})
+    assert ("Also give --method ogl" in " ".join(capsys.readouterr().err.split())) == warns
+
+
 @pytest.mark.parametrize("params_an_image", [10, 10**6])
 def test_size_earns_credit_as_far_as_the_images_can_use_it(
     tiny_pretrained, tmp_path, monkeypatch, params_an_image
