@@ -1,6 +1,6 @@
 """The models of `--frontier`: accuracy against latency and size."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ogl_ext.report.charts import Point, Series, chart, percent, plain, short_count
@@ -9,9 +9,25 @@ from ogl_ext.report.markup import Markup, remark, section, table, tag
 _SPLITS = (("validation", "second", "valid_accuracy"), ("test", "first", "test_accuracy"))
 
 
-def frontier_section(result: Mapping[str, Any]) -> Markup | None:
+def needlessly_large(models: Sequence[Mapping[str, Any]]) -> list[str]:
+    """A sentence for each model that a smaller one matches. `models` are smallest first."""
+    sentences, best = [], 0
+    for index, model in enumerate(models[1:], start=1):
+        if model["valid_accuracy"] > models[best]["valid_accuracy"]:
+            best = index
+        else:
+            sentences.append(
+                f"Model {best + 1} is smaller than model {index + 1}, and at least as accurate "
+                "on the validation images."
+            )
+    return sentences
+
+
+def frontier_section(result: Mapping[str, Any], trained_on_valid: bool) -> Markup | None:
     if not (models := result.get("frontier")):
         return None
+    # Once the models have trained on the validation images, that figure is only the supernet's.
+    splits = _SPLITS[1:] if trained_on_valid else _SPLITS
 
     def against(key: str, title: str, text: Callable[[float], str]) -> Markup | None:
         series = [
@@ -22,7 +38,7 @@ def frontier_section(result: Mapping[str, Any]) -> Markup | None:
                 line=True,
                 radius=4,
             )
-            for name, style, split in _SPLITS
+            for name, style, split in splits
         ]
         return chart("Accuracy", title, series, text, percent)
 
@@ -30,22 +46,23 @@ def frontier_section(result: Mapping[str, Any]) -> Markup | None:
         against("latency_ms", "Latency, ms", plain),
         against("params", "Parameters", short_count),
     )
-    header = "Folder", "Parameters", "Multiply-adds", "Latency, ms", "Validation", "Test"
+    header = ["Model", "Folder", "Parameters", "Multiply-adds", "Latency, ms"]
+    header += [name.capitalize() for name, *_ in splits]
     rows = [
         (
+            number,
             tag("code", model["path"]),
             *(f"{model[name]:,}" for name in ("params", "madds")),
             "" if model["latency_ms"] is None else f"{model['latency_ms']:.3g}",
-            *(f"{model[split]:.2%}" for *_, split in _SPLITS),
+            *(f"{model[split]:.2%}" for *_, split in splits),
         )
-        for model in models
+        for number, model in enumerate(models, start=1)
     ]
+    choose = "Choose by validation accuracy, so that the test accuracy stays a fair figure."
+    advice = [] if trained_on_valid else [choose, *needlessly_large(models)]
     return section(
         "Frontier",
         tag("div", *charts, class_="pair"),
         table(header, rows, "numbers"),
-        remark(
-            "Choose by validation accuracy, so that the test accuracy stays a fair figure. "
-            "The rest of this page is about the largest model."
-        ),
+        remark(" ".join([*advice, "The rest of this page is about the largest model."])),
     )

@@ -30,7 +30,7 @@ def write_report(run: str | Path, space: Space) -> Path:
         title,
         remark(_method(result, config)),
         _headline(result, config["settings"]),
-        frontier_section(result),
+        frontier_section(result, config["settings"]["retrain_on_valid"]),
         _architecture_section(result, space),
         classes_section(result),
         stored_mistakes_section(run) if result["test_accuracy"] is not None else None,

@@ -13,6 +13,7 @@ from ogl_ext.engine.display import format_bytes, format_duration
 from ogl_ext.engine.run import Result, Run
 from ogl_ext.engine.setup import Setup
 from ogl_ext.phases.standalone import standalone_schedule
+from ogl_ext.report.frontier import needlessly_large
 from ogl_ext.selection import selector_of
 from ogl_ext.selection.evolution import drawn_count
 from ogl_ext.selection.trials import PLAYOFF_LENGTH
@@ -138,7 +139,10 @@ def print_result(run: Run, result: Result) -> None:
         if not setup.settings.retraining.on_valid:
             rows["Validation"] = f"{result['valid_accuracy']:.2%}"
         rows |= accuracy_rows(setup.data, result)
-    if "frontier" in result:
-        rows["Frontier"] = "\n".join(_frontier_line(run, entry) for entry in result["frontier"])
+    if models := result.get("frontier"):
+        lines = [f"{n}. {_frontier_line(run, entry)}" for n, entry in enumerate(models, start=1)]
+        if not setup.settings.retraining.on_valid:
+            lines += needlessly_large(models)
+        rows["Frontier"] = "\n".join(lines)
     rows |= {"Time": format_duration(result["seconds"]), "Folder": str(run.path)}
     run.display.table("Result", rows)

@@ -1,5 +1,6 @@
 import base64
 import io
+import re
 import shutil
 from html.parser import HTMLParser
 
@@ -144,6 +145,35 @@ def test_a_run_without_retraining_or_candidates_says_so(run):
     assert page.after("Test accuracy", 1) == ["none"]
     assert page.after("Validation accuracy", 2)[1] == "with the supernet's weights"
     assert not page.all("figure")
+
+
+def frontier_of(*accuracies):
+    figures = {"params": 10, "madds": 20, "latency_ms": None, "test_accuracy": 0.25}
+    return [figures | {"path": ".", "valid_accuracy": each} for each in accuracies]
+
+
+@pytest.mark.parametrize(
+    ("accuracies", "pairs"),
+    [
+        ([0.6], []),
+        ([0.6, 0.7, 0.8], []),
+        ([0.6, 0.8, 0.8], [("2", "3")]),
+        ([0.8, 0.6, 0.7, 0.9], [("1", "2"), ("1", "3")]),
+    ],
+)
+def test_a_frontier_names_the_models_that_a_smaller_one_matches(run, accuracies, pairs):
+    text = " ".join(report_with(run, frontier=frontier_of(*accuracies)).texts)
+    assert re.findall(r"Model (\d) is smaller than model (\d)", text) == pairs
+
+
+def test_a_frontier_that_trained_on_the_validation_images_is_not_judged_by_them(run):
+    config = read_json(run / "config.json")
+    config["settings"]["retrain_on_valid"] = True
+    write_json(run / "config.json", config)
+    page = report_with(run, frontier=frontier_of(0.8, 0.6))
+    assert not {"80.00%", "60.00%"} & set(page.texts)
+    assert "25.00%" in page.texts
+    assert "The rest of this page is about the largest model." in page.texts
 
 
 def test_a_thousand_classes_are_all_listed(run):

@@ -12,7 +12,7 @@ from ogl_ext.deploy import latency, latency_estimate
 from ogl_ext.deploy.export import export_onnx
 from ogl_ext.engine.signals import Interrupted
 from ogl_ext.errors import InputError
-from ogl_ext.runs import read_json
+from ogl_ext.runs import read_json, write_json
 from ogl_ext.spaces.cost import count_params
 from ogl_ext.training import Scorer, Trainer
 
@@ -189,6 +189,17 @@ def test_a_loose_limit_leaves_a_pretrained_frontier_as_it_is(tiny_pretrained, tm
         limits = read_json(tmp_path / smaller["path"] / "config.json")["settings"]
         assert limits["max_params"] >= larger["params"] / 2
         assert limits["max_madds"] >= larger["madds"] / 2
+
+
+def test_the_summary_says_when_a_smaller_model_is_as_accurate(tiny_pretrained, tmp_path, capsys):
+    result = run_search(out=tmp_path, frontier=2, **tiny_pretrained)
+    for larger, is_named in ((0.5, True), (0.6, False)):
+        result["frontier"][0]["valid_accuracy"] = 0.5
+        result["frontier"][1]["valid_accuracy"] = larger
+        write_json(tmp_path / "result.json", result)
+        run_search(out=tmp_path, resume=True, quiet=False)
+        said = " ".join(capsys.readouterr().out.split())
+        assert ("Model 1 is smaller than model 2" in said) == is_named
 
 
 def test_minutes_replace_a_files_schedule(finished_search, tmp_path, clock):
