@@ -32,6 +32,7 @@ def resolve(
     what depends on a changed value is changed with it.
     """
     replaced = [f"{prefix}steps" for prefix in _TRAININGS if f"{prefix}epochs" in flags]
+    replaced += [f"{prefix}lr_falls_above" for prefix in _TRAININGS if f"{prefix}lr" in flags]
     replaced += _PLANNED_BY_MINUTES * ("minutes" in flags)
     values = {name: v for name, v in (file or {}).items() if name not in replaced} | dict(flags)
     for design in filter(None, (run, preset)):
@@ -62,6 +63,8 @@ def _consequences(design: Mapping[str, Any], given: Mapping[str, Any]) -> Values
         ):
             values |= {prefix + name: value for name, value in _USUAL[own].items()}
             values |= {"muon": 0.0} if prefix else {"min_lr": 0.0}
+        if design.get(f"{prefix}lr_falls_above") and f"{prefix}lr" in {*given, *values}:
+            values[f"{prefix}lr_falls_above"] = None  # it belongs to the design's own rate
         steps, epochs, batch = (prefix + name for name in ("steps", "epochs", "batch_size"))
         if design.get(steps):
             # Another batch size changes the number of steps, not the images seen.

@@ -39,6 +39,7 @@ _LEAST_SIDE_TO_HALVE = 28
 _MANY_EPOCHS = 20
 # Pretrained features expect objects of some size, so small images are enlarged.
 _TUNING_SIDE, _TUNING_BATCH = 128, 32
+_LARGE_SLICE = 500_000  # parameters
 _BALANCE = 0.5
 _TOLERATED_IMBALANCE = 10  # the commonest class's images, over the rarest's
 
@@ -152,6 +153,7 @@ def fine_tuning(task: Task, images: int, chosen: Settings, effort: Effort) -> Va
         raise InputError("--preset paper trains from scratch. Leave it out with --pretrained.")
     batch_size = grown_batch(_TUNING_BATCH, effort.largest_tuning_batch, task, images)
     both: Values = {"batch_size": batch_size, "optimizer": "adamw", "weight_decay": 0.05}
+    both |= {"lr": 3e-3, "lr_falls_above": _LARGE_SLICE}
     values = quick_training(images, _MANY_EPOCHS * images, batch_size)
     return (
         values
@@ -161,14 +163,12 @@ def fine_tuning(task: Task, images: int, chosen: Settings, effort: Effort) -> Va
             "sampler": "within-limits",
             "method": "none",  # OGL slows this supernet's learning: see docs/pretrained.md
             "steps": effort.steps(effort.pretrained_supernet, images, batch_size),
-            "lr": 3e-3,
             "spare": 0,
             "half_resolution": False,
             "selection": "inherited",
             "generations": 0 if chosen.supernet.sampler == "gdas" else 8,
             "finalists": 1,
             "retrain_steps": effort.steps(effort.tuning, images, batch_size),
-            "retrain_lr": 3e-3,
             "retrain_warmup": 0.05,
             "zoom": 0.3,
             "turn": 15.0,

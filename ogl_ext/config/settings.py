@@ -6,6 +6,7 @@ existed, since stored runs are given it.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from math import inf, sqrt
 from typing import Any, Self, get_type_hints
 
 from ogl_ext.config.flags import Section, Values, checked, setting
@@ -81,6 +82,9 @@ class TrainingSettings(Section):
     batch_size: int = setting(64, "images a step, over all processes", low=2)
     optimizer: str = setting("sgd", "the rule for a step", choices=OPTIMIZERS)
     lr: float = setting(0.025, "peak learning rate", low=0)
+    lr_falls_above: int | None = setting(
+        None, "lower that rate for a network with more parameters", low=1, metavar="N"
+    )
     warmup: float = setting(0.0, "share of steps with a rising rate", low=0, high=1)
     nesterov: bool = setting(False, "Nesterov momentum")
     weight_decay: float = setting(3e-4, "weight decay", low=0)
@@ -88,6 +92,10 @@ class TrainingSettings(Section):
 
     def size(self, published: Size) -> Size:
         return Size(self.cells or published.cells, self.channels or published.channels)
+
+    def lr_for(self, params: float) -> float:
+        """Adam moves every weight by about the rate, so a step's length grows with their root."""
+        return self.lr * min(1, sqrt((self.lr_falls_above or inf) / max(params, 1)))
 
     def recipe(self, steps_per_epoch: int, bf16: bool = False) -> Recipe:
         """Each setting that has the name of a field of `Recipe` goes into that field."""

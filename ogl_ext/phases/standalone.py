@@ -19,6 +19,7 @@ from ogl_ext.phases.result import chosen_architecture, figures_of, record_choice
 from ogl_ext.phases.supernet import load_supernet
 from ogl_ext.samplers import FixedSampler
 from ogl_ext.spaces import Architecture, Network
+from ogl_ext.spaces.cost import count_params
 from ogl_ext.spaces.pretrained import PretrainedSpace
 from ogl_ext.training import (
     DivergedError,
@@ -58,6 +59,7 @@ def standalone_trainer(
     feed, recipe = standalone_schedule(setup, inputs)
     asked = setup.settings.retraining
     parts = setup.new_network(architecture), setup.space, setup.method_setup(asked)
+    recipe = replace(recipe, lr=asked.lr_for(count_params(parts[0])))
     method = Muon(*parts, speed=asked.muon) if asked.muon else Method(*parts)
     sampler = FixedSampler(setup.space, setup.device, architecture)
     seed = derive_seed(setup.seed, "retrain")

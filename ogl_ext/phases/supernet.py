@@ -1,7 +1,9 @@
 """Training the supernet, and its file."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
+from statistics import median
 
 from ogl_ext.config.plugins import configured
 from ogl_ext.config.settings import SupernetSettings
@@ -14,10 +16,11 @@ from ogl_ext.phases.pretrained import start_from_slices
 from ogl_ext.runs import load_tensors, save_tensors
 from ogl_ext.samplers import SAMPLERS, Sampler
 from ogl_ext.spaces import Network
-from ogl_ext.training import DivergedError, Trainer, derive_seed, seeded
+from ogl_ext.training import DivergedError, Trainer, derive_seed, seeded, seeded_generator
 
 SUPERNET_FILE, SUPERNET_KIND = "supernet.safetensors", "supernet"
 OVERFLOW = "The supernet's weights have overflowed. Start a new run with a lower --lr."
+_TYPICAL_DRAWS = 31
 
 
 def sampler_and_method(
@@ -44,7 +47,15 @@ def supernet_trainer(setup: Setup) -> Trainer:
         shared = setup.method_setup(asked, rank=asked.rank, spare=asked.spare)
         method = make_method(setup.new_supernet(), setup.space, shared)
     recipe = asked.recipe(feed.steps_per_epoch, setup.settings.run.bf16)
+    if asked.lr_falls_above:
+        recipe = replace(recipe, lr=asked.lr_for(_typical_params(setup)))
     return Trainer(sampler, method, recipe, feed, seed, setup.group, setup.settings.run.cuda_graphs)
+
+
+def _typical_params(setup: Setup) -> float:
+    """A step trains one path, so its size counts, and not the supernet's."""
+    drawn = setup.limits.sample(_TYPICAL_DRAWS, seeded_generator(0, "typical size"))
+    return median(setup.space.cost(each, setup.task, setup.supernet_size).params for each in drawn)
 
 
 def train_supernet(

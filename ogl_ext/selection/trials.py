@@ -19,6 +19,7 @@ PLAYOFF_LENGTH = 5  # in trials
 _AS_IN_RETRAINING = (
     "cells",
     "optimizer",
+    "lr_falls_above",
     "warmup",
     "nesterov",
     "weight_decay",

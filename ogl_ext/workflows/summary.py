@@ -46,6 +46,8 @@ def print_plan(run: Run, search: Mapping[str, str] | None = None) -> None:
     rows |= search or {}
     if setup.settings.selection.retrain:
         rows["Retraining"] = _schedule(setup, setup.network_size, *standalone_schedule(setup))
+        if large := setup.settings.retraining.lr_falls_above:
+            rows["Retraining"] += f", or less above {large:,} parameters"
         if setup.settings.retraining.muon:
             rows["Retraining"] += ", with Muon"
     if (minutes := setup.settings.selection.minutes) and run.config.get("retrain_until"):
@@ -102,7 +104,7 @@ def _schedule(setup: Setup, size: Size, feed: Feed, recipe: Recipe) -> str:
     sizes = f"{_count(size.cells, 'cell')}, {_count(size.channels, 'channel')}; "
     return sizes * setup.space.has_size + (
         f"{_count(recipe.steps, 'step')} of {feed.batch_size} images "
-        f"({_count(round(epochs, 1), 'epoch')}) at a rate of {recipe.lr:g}"
+        f"({_count(round(epochs, 1), 'epoch')}) at a rate of {recipe.lr:.3g}"
     )
 
 
