@@ -102,7 +102,14 @@ class LatencyEstimate:
         return self.smallest_ms + max(rise, 0)
 
     def timed(self, architecture: Architecture) -> float:
-        return self._timer([architecture_onnx(self.space, architecture, self.task, self.size)])[0]
+        """The least of this timing and the earlier ones, since other programs only add time."""
+        (ms,) = self._timer([architecture_onnx(self.space, architecture, self.task, self.size)])
+        self._least_ms[architecture] = min(ms, self._least_ms.get(architecture, ms))
+        return self._least_ms[architecture]
+
+    @cached_property
+    def _least_ms(self) -> dict[Architecture, float]:
+        return {}
 
     @cached_property
     def _timer(self) -> QuietTimer:

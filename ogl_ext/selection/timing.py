@@ -2,18 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import product
+from math import ceil
 from statistics import median
 
 from ogl_ext.engine.setup import Setup
 from ogl_ext.errors import InputError
-from ogl_ext.spaces import Architecture
+from ogl_ext.spaces import Architecture, Space
 from ogl_ext.training import seeded_generator
 
 # After this many misses, the estimate's typical error decides which others are worth timing.
 _PATIENCE = 3
+# All variants are sized by this one time, so it should outlast a short busy spell.
+_TIMINGS_OF_THE_BEST = 5
 _THINNED_PARENTS, _MOST_MUTATIONS = 8, 300
 # Of the corrected limit. The lower ones are for a machine that slows further.
 _THINNED_SHARES = (0.97, 0.88, 0.75)
+_TRUSTED_SHARES = (0.25, 1)  # of the candidates, best first
 
 
 def thinned_to_fit(setup: Setup, ranked: Sequence[Architecture]) -> list[Architecture]:
@@ -23,18 +27,34 @@ def thinned_to_fit(setup: Setup, ranked: Sequence[Architecture]) -> list[Archite
     them all, and leaves only those that are fast because they are poor.
     """
     limit, estimate = setup.settings.selection.max_latency, setup.latency
-    if estimate is None or limit is None or (timed := estimate.timed(ranked[0])) <= limit:
+    if estimate is None or limit is None:
         return []
+    for _ in range(_TIMINGS_OF_THE_BEST):
+        if (timed := estimate.timed(ranked[0])) <= limit:
+            return []
     corrected = limit * estimate(ranked[0]) / timed
-    generator, variants = seeded_generator(setup.seed, "thinning"), []
+    generator, space = seeded_generator(setup.seed, "thinning"), setup.space
+    # An option that no good candidate uses may be barely trained, so it is a last resort.
+    tiers = [_choices(space, ranked[: ceil(share * len(ranked))]) for share in _TRUSTED_SHARES]
+
+    def thinned(variant: Architecture, target: float) -> Architecture | None:
+        for trusted in (*tiers, None):
+            for _ in range(_MOST_MUTATIONS):
+                if estimate(variant) <= target:
+                    return variant
+                child = space.mutate(variant, generator)
+                if trusted is None or _choices(space, [child]) <= trusted:
+                    variant = min(variant, child, key=estimate)
+        return None
+
     # Each starts from its parent, since one unlucky step can ruin a variant.
-    for variant, share in product(ranked[:_THINNED_PARENTS], _THINNED_SHARES):
-        for _ in range(_MOST_MUTATIONS):
-            if estimate(variant) <= share * corrected:
-                variants.append(variant)
-                break
-            variant = min(variant, setup.space.mutate(variant, generator), key=estimate)
-    return list(dict.fromkeys(variants))
+    wanted = product(ranked[:_THINNED_PARENTS], _THINNED_SHARES)
+    variants = (thinned(parent, share * corrected) for parent, share in wanted)
+    return list(dict.fromkeys(each for each in variants if each is not None))
+
+
+def _choices(space: Space, architectures: Sequence[Architecture]) -> set[tuple[int, int]]:
+    return {choice for each in architectures for choice in enumerate(space.encode(each))}
 
 
 def first_fast_enough(setup: Setup, ranked: Mapping[int, Architecture]) -> list[int]:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from itertools import count
 from types import SimpleNamespace
 
 import onnx
@@ -13,7 +14,10 @@ from ogl_ext.deploy.export import export_onnx
 from ogl_ext.engine.signals import Interrupted
 from ogl_ext.errors import InputError
 from ogl_ext.runs import read_json, write_json
+from ogl_ext.selection.timing import thinned_to_fit
+from ogl_ext.spaces import Task
 from ogl_ext.spaces.cost import count_params
+from ogl_ext.spaces.pretrained import PretrainedSpace
 from ogl_ext.training import Scorer, Trainer
 
 # The option with the fewest multiply-adds has the most parameters.
@@ -62,7 +66,7 @@ def test_the_exported_model_meets_the_latency_limit(
     assert max(timed_models) > limit
     timed_models.clear()
     run_search(out=tmp_path, resume=True, quiet=True)
-    assert 0 < len(timed_models) <= 6  # only finalists: the estimate was stored
+    assert 0 < len(set(timed_models)) <= 6  # only finalists: the estimate was stored
     export_onnx(tmp_path, tmp_path / "model.onnx")
     assert limit / 2 < convolution_weights((tmp_path / "model.onnx").read_bytes()) <= limit
 
@@ -86,6 +90,44 @@ def test_a_low_estimate_thins_the_best_candidates(
     bred, thinned = candidates[:6], candidates[6:]
     assert not max(bred, key=lambda each: each["score"])["selected"]
     assert result["architecture"] in [each["architecture"] for each in thinned]
+
+
+def test_thinning_keeps_to_the_widths_of_good_candidates():
+    space = PretrainedSpace("test_efficientnet")
+    ranked = [each for each in space.even_slices() if len(each.widths) == len(space.menu.blocks)]
+    widest, narrower = ranked[-1], ranked[-2]
+
+    def estimate(one):
+        return space.cost(one, Task(3, 3, 32, 32), space.network_size).madds
+
+    # Even the narrower one is only just fast enough for the last share.
+    estimate.timed = lambda one: estimate(one) + 2
+    limit = min(estimate(narrower) / 0.74, estimate(widest))
+    settings = SimpleNamespace(selection=SimpleNamespace(max_latency=limit))
+    setup = SimpleNamespace(space=space, latency=estimate, seed=0, settings=settings)
+    variants = thinned_to_fit(setup, 4 * [widest, narrower])
+    assert len(variants) > 3
+    for variant in variants:
+        assert estimate(variant) <= limit
+        assert variant.head in (widest.head, narrower.head)
+        for width, *used in zip(variant.widths, widest.widths, narrower.widths, strict=True):
+            assert width in used
+
+
+@pytest.mark.parametrize("slow_timings", [{0, 1}, set(range(1, 100))])
+def test_a_busy_spell_does_not_unseat_a_best_candidate_that_fits(
+    tiny_pretrained, tmp_path, timed_models, monkeypatch, slow_timings
+):
+    timings = count()
+
+    def timer(models):
+        return [100.0 if next(timings) in slow_timings else 1.0]
+
+    monkeypatch.setattr(latency_estimate.LatencyEstimate, "_timer", staticmethod(timer))
+    run_search(out=tmp_path, max_latency=3.0, retrain=False, **tiny_pretrained)
+    candidates = read_json(tmp_path / "candidates.json")["candidates"]
+    assert len(candidates) == tiny_pretrained["candidates"]
+    assert max(candidates, key=lambda each: each["score"])["selected"]
 
 
 def test_an_impossible_latency_is_refused_with_the_minimum(tiny_search, tmp_path, timed_models):
