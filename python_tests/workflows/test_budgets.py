@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from itertools import count
 from types import SimpleNamespace
 
 import onnx
@@ -66,7 +65,7 @@ def test_the_exported_model_meets_the_latency_limit(
     assert max(timed_models) > limit
     timed_models.clear()
     run_search(out=tmp_path, resume=True, quiet=True)
-    assert 0 < len(set(timed_models)) <= 6  # only finalists: the estimate was stored
+    assert 0 < len(timed_models) <= 6  # only finalists: the estimate was stored
     export_onnx(tmp_path, tmp_path / "model.onnx")
     assert limit / 2 < convolution_weights((tmp_path / "model.onnx").read_bytes()) <= limit
 
@@ -118,7 +117,7 @@ def test_thinning_keeps_to_the_widths_of_good_candidates():
 def test_a_busy_spell_does_not_unseat_a_best_candidate_that_fits(
     tiny_pretrained, tmp_path, timed_models, monkeypatch, slow_timings
 ):
-    timings = count()
+    timings = itertools.count()
 
     def timer(models):
         return [100.0 if next(timings) in slow_timings else 1.0]

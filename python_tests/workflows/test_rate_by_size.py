@@ -1,18 +1,16 @@
-import json
-
 import pytest
 
 from ogl_ext import run_retrain, run_search
 from ogl_ext.config.precedence import resolve
 from ogl_ext.config.settings import SupernetSettings
 from ogl_ext.runs import read_json
+from ogl_ext.runs.metrics import read_metrics
 
 RATE, LARGE, LIMIT = 3e-3, 8_000, 32_000
 
 
 def first_rate(run, phase):
-    lines = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
-    return next(line["lr"] for line in lines if line.get("phase") == phase)
+    return next(line["lr"] for line in read_metrics(run) if line.get("phase") == phase)
 
 
 @pytest.fixture(scope="module")
