@@ -21,6 +21,8 @@ FORMAT_VERSION = 2
 KEY = "protection"
 # Those tools also drop the state of frozen parameters, so a trainable one repeats theirs.
 _FROZEN = "of_frozen"
+# They refuse a flattened state in which a parameter has no entry, so such a one gets this mark.
+_STATELESS = "stateless"
 
 # The state of each basis or filter, under the parameter that it is saved with.
 Protections = dict[Tensor, dict[str, Any]]
@@ -86,6 +88,8 @@ def packed(
         state[positions[owner]][KEY] = header | protection
         if not owner.requires_grad:
             frozen[str(positions[owner])] = header | protection
+    if protections:
+        state = {key: entry or {KEY: {_STATELESS: 1}} for key, entry in state.items()}
     trainable = next((positions[p] for p in parameters if p.requires_grad), None)
     if frozen and trainable is not None:
         state[trainable].setdefault(KEY, {})[_FROZEN] = frozen
@@ -108,7 +112,7 @@ def protections_in(
     frozen = {key: one for entry in entries for key, one in entry.get(_FROZEN, {}).items()}
     found, expected = {}, set(owners)
     for position, (parameter, entry) in enumerate(zip(parameters, entries, strict=True)):
-        protection = entry if entry.keys() - {_FROZEN} else frozen.get(str(position))
+        protection = entry if entry.keys() - {_FROZEN, _STATELESS} else frozen.get(str(position))
         if (protection is None) == (parameter in expected):
             raise InputError(
                 f"The saved state {'protects' if protection else 'does not protect'} parameter "

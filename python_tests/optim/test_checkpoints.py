@@ -80,6 +80,24 @@ def test_a_frozen_layer_keeps_its_protection(make, options, still_frozen, tmp_pa
     assert_continue_alike(source, target)
 
 
+@pytest.mark.parametrize("on_disk", [False, True])
+@pytest.mark.parametrize("frozen", [False, True])
+def test_parameters_with_no_state_of_their_own_can_be_flattened(on_disk, frozen, tmp_path):
+    def with_optimizer(model):
+        return model, OrthogonalSGD(model.parameters(), momentum=0, slots=[model[0].parameters()])
+
+    source, options = with_optimizer(new_model()), OPTIONS["flattened"]
+    train(source[1])
+    source[0][0].weight.requires_grad_(not frozen)
+    target = with_optimizer(copy.deepcopy(source[0]))
+    if on_disk:
+        through_disk(tmp_path, source, target, options)
+    else:
+        state = get_optimizer_state_dict(*source, options=options)
+        set_optimizer_state_dict(*target, state, options=options)
+    assert_continue_alike(source, target)
+
+
 @for_each_optimizer()
 def test_protection_follows_the_names_of_the_parameters(make):
     model, optimizer = trained(make)
