@@ -158,6 +158,14 @@ def test_wrong_weights_are_refused_by_name(timm_weights, tmp_path):
             load_backbone("test_resnet", str(file))
 
 
+@pytest.mark.skipif(torch.__version__ < "2.16", reason="older versions may read such a file")
+def test_a_file_in_torchs_first_format_is_refused_with_the_cause(timm_weights, tmp_path):
+    tensors = load_file(timm_weights("test_resnet"))
+    torch.save(tensors, tmp_path / "old.pth", _use_new_zipfile_serialization=False)
+    with pytest.raises(InputError, match=r"old.pth .* before torch 1.6.*model.safetensors"):
+        load_backbone("test_resnet", str(tmp_path / "old.pth"))
+
+
 def test_a_checkpoint_with_another_classifier_will_do(timm_weights, tmp_path):
     tensors = load_file(timm_weights("test_resnet")) | {"fc.weight": torch.ones(2, 2)}
     torch.save({"state_dict": {f"module.{n}": v for n, v in tensors.items()}}, tmp_path / "own.pth")

@@ -86,8 +86,9 @@ def _with_file(model: Any, name: str, file: Path) -> nn.Module:
         found = load_state_dict(str(file), weights_only=True)
     except Exception as error:  # damage can show as any kind
         raise InputError(
-            f"--weights {file} is damaged, or is not a file of plain tensors. Give the "
-            f".safetensors or .pth file of {name}."
+            f"--weights {file} is damaged, holds more than plain tensors, or has the format from "
+            "before torch 1.6, which torch no longer reads safely. Give model.safetensors from "
+            f"the page of {name} on huggingface.co/timm."
         ) from error
     # The classifier is not used, so a model that was tuned on other classes will do.
     unused = (f"{model.pretrained_cfg['classifier']}.", "num_batches_tracked")
