@@ -124,7 +124,7 @@ def _check_counts(
     small = np.flatnonzero(counts <= len(missing))
     if not len(small):
         return
-    short = ", ".join(f"{classes[label]!r} has {counts[label]}" for label in small[:5])
+    short = ", ".join(f"{classes[label]!r} has {counts[label]}" for label in small[:5].tolist())
     more = f", and so do {len(small) - 5:,} more classes" if len(small) > 5 else ""
     purposes = ", ".join(_PURPOSES[name] for name in ("train", *missing))
     problem = f"{origin}: too few images to split: class {short}{more}."

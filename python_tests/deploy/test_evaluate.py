@@ -40,7 +40,9 @@ def test_data_without_a_test_split_is_scored_whole(
     assert "trained on most of these images" in errors
     assert result["accuracy"] == pytest.approx(metrics.accuracy_score(labels, predicted))
     assert result["interval"][0] < result["accuracy"] <= result["interval"][1]
-    expected = metrics.precision_recall_fscore_support(labels, predicted, zero_division=0)
+    expected = metrics.precision_recall_fscore_support(
+        labels, predicted, average=None, zero_division=0
+    )
     for name, values in zip(("precision", "recall", "f1", "images"), expected, strict=True):
         assert [one[name] or 0 for one in result["per_class"]] == pytest.approx(values)
     assert result["macro_f1"] == pytest.approx(expected[2].mean())

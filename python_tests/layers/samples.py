@@ -2,6 +2,7 @@
 
 import copy
 
+import pytest
 import torch
 from hypothesis import settings
 from hypothesis import strategies as st
@@ -13,6 +14,7 @@ from ogl_ext.layers import Branch, Cell, Chain, Zero
 SEEDED = settings(max_examples=150, derandomize=True, deadline=None, database=None)
 ACTIVATIONS = nn.ReLU, nn.ReLU6, nn.Hardswish, nn.SiLU, nn.Sigmoid, nn.Hardsigmoid
 ISAS = st.sampled_from(native().supported_isas())
+needs_torchscript = pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="needs TorchScript")
 
 
 def is_native(output):

@@ -11,7 +11,7 @@ from torchvision.models import efficientnet, mobilenetv2, mobilenetv3
 
 from ogl_ext.layers import Chain, function, set_backend
 from ogl_ext.layers.adoption import adopt, count_convolutions
-from python_tests.layers.samples import compare, is_native
+from python_tests.layers.samples import compare, is_native, needs_torchscript
 
 
 def stock():
@@ -80,6 +80,7 @@ def test_the_model_looks_and_copies_as_before():
     assert not is_native(model[:1](x))
 
 
+@needs_torchscript
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_it_can_be_scripted():
     model, x = adopted(stock()).eval(), torch.randn(2, 4, 6, 6)

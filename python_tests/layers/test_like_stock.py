@@ -20,6 +20,7 @@ from python_tests.layers.samples import (
     compare,
     conv,
     is_native,
+    needs_torchscript,
     separable,
     units,
 )
@@ -165,7 +166,8 @@ def vmapped_backward(module, x):
         lambda module, x: torch.autograd.functional.jacobian(module, x[:1], vectorize=True),
         lambda module, x: torch.autograd.functional.hvp(lambda x: module(x).sin().sum(), x, x),
         lambda module, x: torch.fx.symbolic_trace(nn.Sequential(module))(x),
-        lambda module, x: torch.jit.trace(module, x)(x + 1),
+        lambda module, x: torch.export.export(module, (x,)).module()(x + 1),
+        pytest.param(lambda module, x: torch.jit.trace(module, x)(x + 1), marks=needs_torchscript),
         lambda module, x: copy.deepcopy(module)(x),
         lambda module, x: pickle.loads(pickle.dumps(module))(x),  # noqa: S301 (its own bytes)
         lambda module, x: torch.inference_mode()(module)(x).clone(),
@@ -175,6 +177,7 @@ def test_torchs_tools_give_the_same(pair, use):
     assert_alike([module.eval() for module in pair], use)
 
 
+@needs_torchscript
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 def test_a_chain_can_be_scripted():
     chain, x = separable(4), torch.randn(2, 4, 6, 6)
