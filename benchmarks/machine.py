@@ -54,7 +54,7 @@ class Roofline(NamedTuple):
     flops_per_second: float
 
     @classmethod
-    def measure(cls, device: str) -> "Roofline":
+    def measure(cls, device: str) -> Roofline:
         """Read a buffer far larger than the caches, and multiply and add at the peak rate."""
 
         def best(call: Callable[[], object]) -> float:

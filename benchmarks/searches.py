@@ -9,7 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import fmean
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -17,7 +17,6 @@ from ogl_ext import run_search
 from ogl_ext.spaces import Architecture, Space, parse_architecture
 from ogl_ext.studies.truth import sample_listed
 
-T = TypeVar("T")
 Figures = dict[str, float]
 Truth = dict[Architecture, float]
 # Designs are compared on the even rows, so the odd ones are left for the figures that we report.
@@ -67,7 +66,7 @@ def kept(file: Path, measure: Callable[[], Figures]) -> Figures:
     return json.loads(file.read_text())
 
 
-def run_all(jobs: Sequence[Callable[[], T]], workers: int | None) -> list[T]:
+def run_all[T](jobs: Sequence[Callable[[], T]], workers: int | None) -> list[T]:
     if workers is None:
         return [job() for job in jobs]
     with ProcessPoolExecutor(workers, get_context("spawn"), torch.set_num_threads, (1,)) as pool:

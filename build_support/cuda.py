@@ -58,7 +58,7 @@ def driver_version() -> tuple[int, int] | None:
     version = ctypes.c_int()
     try:
         status = ctypes.CDLL(DRIVER_LIBRARY).cuDriverGetVersion(ctypes.byref(version))
-    except (OSError, AttributeError):
+    except OSError, AttributeError:
         return None
     if status != 0 or version.value == 0:  # a toolkit's stub of the library
         return None

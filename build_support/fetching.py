@@ -46,7 +46,7 @@ def _installer_options() -> tuple[list[str], Path | None]:
     try:
         words = os.fsdecode((installer / "cmdline").read_bytes()).split("\0")
         return index_options(words), (installer / "cwd").resolve(strict=True)
-    except (OSError, argparse.ArgumentError):
+    except OSError, argparse.ArgumentError:
         return [], None
 
 

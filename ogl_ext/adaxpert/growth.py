@@ -48,7 +48,7 @@ class Ledger:
         known = np.isin(keys, self.keys)
         return known, np.searchsorted(self.keys, keys[known])
 
-    def including(self, data: Data) -> "Ledger":
+    def including(self, data: Data) -> Ledger:
         """With the images of `data`, which has been through `continue_from`."""
         everything, splits = _joined(data)
         classes = tuple(dict.fromkeys((*self.classes, *data.classes)))

@@ -33,7 +33,7 @@ def _recorded(source: str) -> tuple[Task, Size] | None:
     try:
         record = json.loads(read_text(file)) if file else {}
         task, size = Task(**record["task"]), Size(**record["size"])
-    except (ValueError, KeyError, TypeError, RecursionError):
+    except ValueError, KeyError, TypeError, RecursionError:
         return None
     if any(type(count) is not int for count in (*astuple(task), *astuple(size))):
         raise InputError(

@@ -38,7 +38,7 @@ class FolderFlags(Section):
 class Invocation:
     """What the user asked for, checked. Nothing has been read or written yet."""
 
-    command: "Command"
+    command: Command
     given: Values
     out: Path | None = None
     resume: bool = False

@@ -4,13 +4,11 @@ import inspect
 import re
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from ogl_ext.config.values import parse_value
 from ogl_ext.errors import InputError
 from ogl_ext.spaces.user_code import import_function, users_code
-
-T = TypeVar("T")
 
 
 def option_defaults(make: Callable[..., Any]) -> dict[str, Any]:
@@ -27,7 +25,7 @@ def split_options(options: str) -> dict[str, str]:
     return {key.replace("-", "_"): text for key, _, text in pairs}
 
 
-def configured(
+def configured[T](
     kind: str, table: Mapping[str, Callable[..., T]], name: str, options: str = ""
 ) -> Callable[..., T]:
     """The table's entry for `--KIND NAME`, with `--KIND-options` bound to it."""

@@ -24,7 +24,7 @@ def parse_value(label: str, kind: type, value: Any) -> Any:
         text = _for_float(label, kind, value.strip()) if isinstance(value, str) else value
         try:
             number = float(text)
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             number = math.nan
         if kind is float and math.isfinite(number):
             return number

@@ -82,7 +82,7 @@ class Request:
     def pixel_version(self) -> int:
         return self.model_version or self.version
 
-    def after(self, train: Part) -> "Request":
+    def after(self, train: Part) -> Request:
         """For further splits, which take the scale and the numbering of the training images."""
         numbering = train.numbering if self.version > FIRST else None
         return replace(self, training_range=train.images.value_range, training_numbering=numbering)

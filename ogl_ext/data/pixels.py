@@ -36,7 +36,7 @@ class Decoded:
     stored_in_colour: bool
     remarks: tuple[str, ...] = ()  # what was decided, each to follow "3 images"
 
-    def upright(self, orientation: int) -> "Decoded":
+    def upright(self, orientation: int) -> Decoded:
         """Turned as this EXIF orientation says. Any other value leaves it as stored."""
         swap, down, across = _UPRIGHT.get(orientation, _UPRIGHT[1])
         turned = (self.pixels.swapaxes(0, 1) if swap else self.pixels)[::down, ::across]

@@ -108,13 +108,13 @@ class Split:
         """A hash of each image's content, the same in every data set that holds the image."""
         return self.pool.keys[self.positions]
 
-    def subset(self, which: slice | Sequence[int] | np.ndarray | torch.Tensor) -> "Split":
+    def subset(self, which: slice | Sequence[int] | np.ndarray | torch.Tensor) -> Split:
         """The images at a slice, at indices, or under a mask. No pixels are copied."""
         index = which if isinstance(which, slice) else np.asarray(which)
         empty = isinstance(index, np.ndarray) and not index.size
         return Split(self.pool, self.positions[slice(0) if empty else index])
 
-    def halves(self) -> tuple["Split", "Split"]:
+    def halves(self) -> tuple[Split, Split]:
         """Two halves with the same classes; a class's odd image goes to the first."""
         labels = self.pool.labels[self.positions]
         second = np.zeros(len(self), bool)
@@ -123,11 +123,11 @@ class Split:
             second[members[(len(members) + 1) // 2 :]] = True
         return self.subset(~second).spread(), self.subset(second).spread()
 
-    def spread(self) -> "Split":
+    def spread(self) -> Split:
         """The same images, ordered by content alone so that every prefix is stratified."""
         return self.subset(spread_classes(self.pool.labels[self.positions], self.keys))
 
-    def __add__(self, other: "Split") -> "Split":
+    def __add__(self, other: Split) -> Split:
         if other.pool is not self.pool:
             raise ValueError("only splits of one data set can be joined")
         return Split(self.pool, np.concatenate([self.positions, other.positions]))

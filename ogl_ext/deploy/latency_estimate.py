@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import batched
 from typing import Any, Self
 
 import numpy as np
@@ -162,9 +163,8 @@ def _time_pieces(
     space: PretrainedSpace, task: Task, timer: QuietTimer, advance: Callable[[int], None]
 ) -> dict[str, float]:
     pieces, times = space.every_piece(), list[float]()
-    for start in range(0, len(pieces), _PIECES_AT_ONCE):
+    for batch in batched(pieces, _PIECES_AT_ONCE, strict=False):
         with seeded(0):
-            batch = pieces[start : start + _PIECES_AT_ONCE]
             models = [quick_onnx(*build_piece(space.model, task, each)) for each in batch]
         times += timer(models, _SECONDS_A_PIECE)
         advance(_PERCENT_BEFORE_PIECES + 70 * len(times) // len(pieces))

@@ -30,7 +30,7 @@ class StoredRun(NamedTuple):
     adapted: bool = False
 
     @classmethod
-    def of(cls, model: str | os.PathLike[str]) -> "StoredRun":
+    def of(cls, model: str | os.PathLike[str]) -> StoredRun:
         path = Path(model)
         home = path.parent if path.name == MODEL_FILE else path
         for folder in (home, *(above for above in home.resolve().parents if _lists(above, home))):
@@ -63,7 +63,7 @@ def _lists(run: Path, model: Path) -> bool:
     """Whether `run` delivered several models, and `model` is one."""
     try:
         paths = [run / entry["path"] for entry in read_json(run / _RESULT)["frontier"]]
-    except (InputError, KeyError, TypeError):  # any folder above a model is asked
+    except InputError, KeyError, TypeError:  # any folder above a model is asked
         return False
     return any(model.resolve() in (path.resolve(), path.resolve().parent) for path in paths)
 

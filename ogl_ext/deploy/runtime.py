@@ -22,7 +22,7 @@ def require_packages(purpose: str, *names: str) -> None:
         raise InputError(f"{purpose} needs more packages. Run: pip install {' '.join(missing)}")
 
 
-def open_session(model: Path | bytes, threads: int) -> "InferenceSession":
+def open_session(model: Path | bytes, threads: int) -> InferenceSession:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()

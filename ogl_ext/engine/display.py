@@ -67,7 +67,7 @@ class Display:
         self.line(title, style="bold")
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         for row in rows:
-            self.line("  " + "  ".join(map(str.ljust, row, widths)).rstrip())
+            self.line("  " + "  ".join(map(str.ljust, row, widths, strict=True)).rstrip())
 
     @contextmanager
     def stages(self) -> Iterator[Callable[[str, int, int], None]]:

@@ -161,7 +161,7 @@ class Setup:
                     network.eval()(functional.avg_pool2d(images, 2))
         except torch.OutOfMemoryError:
             raise
-        except (RuntimeError, ValueError, AssertionError):
+        except RuntimeError, ValueError, AssertionError:
             return False
         return True
 

@@ -21,7 +21,7 @@ class SlotShape(NamedTuple):
     capacity: int  # directions that are tracked, at most
 
     @classmethod
-    def of(cls, size: int, rank: int, spare: int | None = None) -> "SlotShape":
+    def of(cls, size: int, rank: int, spare: int | None = None) -> SlotShape:
         limit = min(rank, size // 2)
         if spare is None:
             # A streaming SVD that keeps only a few directions discards some that would have grown
@@ -117,7 +117,7 @@ class Bases:
         spectrum = self.spectra[self._spectrum_starts[slot] : self._spectrum_starts[slot + 1]]
         return spectrum.view(capacity + 1, capacity)
 
-    def take_columns(self, slot: int, other: "Bases", source: int, columns: Tensor) -> None:
+    def take_columns(self, slot: int, other: Bases, source: int, columns: Tensor) -> None:
         """Learn what a slot of `other` knows of some of its columns.
 
         `columns` has, for each column here, the one there, or -1 for none.

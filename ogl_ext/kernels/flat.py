@@ -1,13 +1,10 @@
 """Many tensors as one, so that the number of operations does not grow with their number."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeVar
 
 import torch
 from torch import Tensor
 from torch._utils import _flatten_dense_tensors, _unflatten_dense_tensors
-
-Item = TypeVar("Item")
 
 
 def joined(tensors: Sequence[Tensor]) -> Tensor:
@@ -45,7 +42,7 @@ def _pairwise(
             operation(left, right)
 
 
-def portions(
+def portions[Item](
     items: Iterable[Item], cost: Callable[[Item], int], budget: int
 ) -> Iterator[list[Item]]:
     """Consecutive items that together cost at most `budget`, or one alone that costs more."""

@@ -144,7 +144,7 @@ class TwinStepPlan:
     @staticmethod
     def same_objects(parts: list[Sequence[Tensor]], whole: list[Tensor]) -> bool:
         """Whether `parts`, joined, hold the very tensors of `whole`, which is as long."""
-        return all(map(operator.is_, itertools.chain.from_iterable(parts), whole))
+        return all(map(operator.is_, itertools.chain.from_iterable(parts), whole, strict=True))
 
     def step(
         self, groups: list[Settings], grad_scale: Tensor | None, found_inf: Tensor | None

@@ -4,14 +4,13 @@ Descriptions are made afresh for each call, so they never go stale.
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, TypeGuard, TypeVar
+from typing import Any, NamedTuple, TypeGuard
 
 from torch import Tensor, nn
 
 from ogl_ext.layers.excite import gate_layers
 from ogl_ext.layers.graph import NO_TENSOR, Activation, Kind, Norm, Unit
 
-Layer = TypeVar("Layer", bound=nn.Module)
 Geometry = tuple[int, int, int, int]  # kernel, stride, dilation, padding
 
 _ACTIVATIONS: dict[type, Activation] = {
@@ -45,7 +44,7 @@ def is_customised(layer: nn.Module) -> bool:
     )
 
 
-def is_plain(layer: nn.Module | None, kind: type[Layer]) -> TypeGuard[Layer]:
+def is_plain[Layer: nn.Module](layer: nn.Module | None, kind: type[Layer]) -> TypeGuard[Layer]:
     """Whether calling `layer` would do nothing but run the `forward` of `kind`."""
     return type(layer) is kind and not is_customised(layer)
 

@@ -74,7 +74,8 @@ def _window(unit: Unit, x: Tensor, weights: list[Tensor]) -> Tensor:
     # Skipping pixels, instead of striding, avoids the fault that workarounds.py describes.
     if unit.kind is Kind.FACTORIZED:
         halves = x[:, :, ::2, ::2], functional.pad(x, (0, 1, 0, 1))[:, :, 1::2, 1::2]
-        return torch.cat(list(map(functional.conv2d, halves, weights)), dim=1)
+        outputs = [functional.conv2d(*pair) for pair in zip(halves, weights, strict=True)]
+        return torch.cat(outputs, dim=1)
     if unit.round_up:
         x = functional.pad(x, (0, 1, 0, 1))
     if kernel == 1:

@@ -46,7 +46,9 @@ class Archive:
         else:
             draws = self._by_kind([self.space.sample(generator) for _ in range(DRAWS)])
             held = self._by_kind(self.entries) or [()] * len(draws)
-            self.entries.append(self.space.join(list(map(self._most_novel, draws, held))))
+            self.entries.append(
+                self.space.join(list(map(self._most_novel, draws, held, strict=True)))
+            )
 
     def _by_kind(self, architectures: Sequence[Architecture]) -> list[tuple[Hashable, ...]]:
         return list(zip(*map(self.space.split, architectures), strict=True))

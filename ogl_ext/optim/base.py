@@ -44,7 +44,7 @@ class ProtectingOptimizer(Optimizer):
             moved = [p for p in added if not p.is_cpu]
             _check_parameters(added)
             _check_devices([*parameters[:1], *moved])
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             self.param_groups.pop()
             raise
 

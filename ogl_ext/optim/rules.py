@@ -106,7 +106,7 @@ class AdamW(Rule):
 def _checked_betas(group: Group) -> tuple[float, float]:
     try:
         first, second = map(float, group["betas"])
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         first = second = math.nan
     if not (0 <= first < 1 and 0 <= second < 1):
         raise ValueError(f"betas must be two numbers from 0 to below 1, not {group['betas']!r}")

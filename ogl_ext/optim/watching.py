@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 from torch.optim.optimizer import (
@@ -11,10 +11,8 @@ from torch.optim.optimizer import (
     _global_optimizer_pre_hooks,
 )
 
-Step = TypeVar("Step", bound=Callable[..., Any])
 
-
-def wrapped_when_watched(step: Step) -> Step:
+def wrapped_when_watched[Step: Callable[..., Any]](step: Step) -> Step:
     """Torch always wraps `step()`, which costs a tenth of a fused step on one path."""
     watched = Optimizer.profile_hook_step(step)
 

@@ -27,7 +27,7 @@ class Snapshot:
         for group, vector in zip(self._groups, self.vectors, strict=True):
             torch._foreach_copy_(group, torch._utils._unflatten_dense_tensors(vector, group))
 
-    def changes_since(self, earlier: "Snapshot") -> list[Tensor]:
+    def changes_since(self, earlier: Snapshot) -> list[Tensor]:
         """A constant, such as an attention mask, may be infinite."""
         pairs = zip(self.vectors, earlier.vectors, strict=True)
         return [torch.where(new == old, 0, new.double() - old.double()) for new, old in pairs]

@@ -16,7 +16,7 @@ class Port(NamedTuple):
     gradient: Tensor
 
     @classmethod
-    def like(cls, tensor: Tensor) -> "Port":
+    def like(cls, tensor: Tensor) -> Port:
         return cls(torch.zeros_like(tensor), torch.zeros_like(tensor))
 
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 _PANEL_INCHES = 3.8, 3.2
 
 
-def new_figure(panels: int, columns: int, share: bool = False) -> tuple["Figure", list["Axes"]]:
+def new_figure(panels: int, columns: int, share: bool = False) -> tuple[Figure, list[Axes]]:
     """A grid of panels. It avoids pyplot, and so needs no display and keeps no global state."""
     from matplotlib.figure import Figure
 
@@ -31,7 +31,7 @@ def new_figure(panels: int, columns: int, share: bool = False) -> tuple["Figure"
     return figure, axes
 
 
-def save_figure(path: Path, figure: "Figure") -> None:
+def save_figure(path: Path, figure: Figure) -> None:
     content = io.BytesIO()
     figure.savefig(content, format="png", dpi=110)
     write_bytes(path, content.getvalue())

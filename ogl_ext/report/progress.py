@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import batched
 from statistics import fmean
 from typing import Any
 
@@ -39,7 +40,7 @@ def _curve(records: Sequence[Record], name: str) -> list[Point]:
     """The logged values, averaged in groups if there are more than a chart can show."""
     known = [record for record in records if record.get(name) is not None]
     size = math.ceil(len(known) / _CURVE_POINTS) or 1
-    groups = (known[start : start + size] for start in range(0, len(known), size))
+    groups = batched(known, size, strict=False)
     return [Point(fmean(r["epoch"] for r in g), fmean(r[name] for r in g)) for g in groups]
 
 

@@ -57,7 +57,7 @@ class CandidatePool:
         self.costs: dict[Architecture, float] = {}
         self._limits = replace(setup.limits, accept=self._may_draw)
 
-    def under(self, setup: Setup) -> "CandidatePool":
+    def under(self, setup: Setup) -> CandidatePool:
         """The pool for other settings, with the costs that are known so far."""
         pool = CandidatePool(setup, self._cost)
         pool.costs.update(self.costs)
@@ -192,7 +192,7 @@ def _as_number(value: Any) -> float:
     """NaN meets no limit."""
     try:
         number = float(value)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(
             f"The --cost function returned {value!r:.80}. Make it return a number."
         ) from None

@@ -4,7 +4,7 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 
@@ -13,7 +13,6 @@ from ogl_ext.spaces.network import Network
 
 # An immutable value that only its own space looks into.
 Architecture = Hashable
-A = TypeVar("A", bound=Hashable)
 DRAWS = 20
 
 
@@ -62,7 +61,7 @@ def pick(count: int, generator: torch.Generator) -> int:
     return int(torch.randint(count, (), generator=generator))
 
 
-class Space(ABC, Generic[A]):
+class Space[A: Hashable](ABC):
     """A set of architectures, and the networks that run them.
 
     The defaults treat the decisions as independent. Generators are CPU generators.
@@ -110,7 +109,7 @@ class Space(ABC, Generic[A]):
         """The published stand-alone size for images like the task's."""
         return self.network_size
 
-    def check(self, task: Task, size: Size, architecture: A | None = None) -> None:
+    def check(self, task: Task, size: Size, architecture: A | None = None) -> None:  # noqa: B027
         """Raise `InputError` if this architecture, or without one any option, cannot train."""
 
     def covering(self) -> list[A]:
@@ -126,7 +125,7 @@ class Space(ABC, Generic[A]):
         """How often the images are halved before the first layer that is searched."""
         return 0
 
-    def valid_only(self) -> "Space[A]":
+    def valid_only(self) -> Space[A]:
         """This space, but drawing and deriving only what other tools accept too."""
         return self
 

@@ -36,7 +36,7 @@ class DartsSpace(CellSpace):
         self._valid_only = valid_only
         self._drawn = tuple(name for name in self.operations if name != NONE or not valid_only)
 
-    def valid_only(self) -> "DartsSpace":
+    def valid_only(self) -> DartsSpace:
         return DartsSpace(valid_only=True)
 
     def default_size(self, task: Task) -> Size:
@@ -62,7 +62,9 @@ class DartsSpace(CellSpace):
         """RandomNAS's rule: each node draws two distinct inputs, and an operation for each."""
         shape = (len(self.kinds), self.nodes, 4)
         cells = torch.rand(shape, generator=generator, dtype=torch.float64).tolist()
-        return tuple(self.graph(list(map(self._node, self.targets, cell))) for cell in cells)
+        return tuple(
+            self.graph(list(map(self._node, self.targets, cell, strict=True))) for cell in cells
+        )
 
     def _node(self, target: int, draws: list[float]) -> tuple[Edge, ...]:
         first = int(draws[0] * target)

@@ -34,7 +34,7 @@ class Graph(NamedTuple):
                 states.add(edge.source)
         return states
 
-    def live(self) -> "Graph":
+    def live(self) -> Graph:
         """This graph without the edges that lie on no path from an input to an output."""
         needed, fed = self.needed(), set(range(self.inputs))
         nodes = []

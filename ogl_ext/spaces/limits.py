@@ -108,7 +108,7 @@ class Limits:
         """The one with the most."""
         return self.space.smallest(lambda each: -self._cost(each).madds)
 
-    def scaled(self, share: float) -> "Limits":
+    def scaled(self, share: float) -> Limits:
         """Each limit keeps this share of what it allows above the smallest architecture's cost.
 
         A limit counts as no higher than the largest architecture's cost.

@@ -1,6 +1,7 @@
 """AdaXpert's MobileNetV3 space: each stage's depth, and each layer's kernel and expansion."""
 
 from collections.abc import Sequence
+from itertools import batched
 from reprlib import repr as brief
 from typing import Any
 
@@ -83,7 +84,7 @@ class MobileNetSpace(Space[Stages]):
         )
 
     def decode(self, choices: Sequence[int]) -> Stages:
-        rows = (choices[start : start + 1 + LAYERS] for start in range(0, len(choices), 1 + LAYERS))
+        rows = batched(choices, 1 + LAYERS, strict=True)
         return tuple(tuple(BLOCKS[i] for i in layers[: DEPTHS[depth]]) for depth, *layers in rows)
 
     def mutate(self, architecture: Stages, generator: torch.Generator) -> Stages:
@@ -102,7 +103,7 @@ class MobileNetSpace(Space[Stages]):
 
     def from_json(self, value: Any) -> Stages:
         depths, kernels, expansions = (_read_list(value, name) for name in LISTS)
-        layers = tuple(map(Block, kernels, expansions))
+        layers = tuple(map(Block, kernels, expansions, strict=True))
         return tuple(layers[stage * LAYERS :][:depth] for stage, depth in enumerate(depths))
 
 

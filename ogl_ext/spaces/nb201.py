@@ -149,7 +149,7 @@ class Nb201Space(CellSpace):
         groups = "".join(value.split()).split("+") if isinstance(value, str) else []
         if len(groups) != self.nodes:
             raise InputError(f"An nb201 architecture has the form {FORM}; got {sketch(value)}.")
-        return (self.graph(list(map(self._read_node, self.targets, groups))),)
+        return (self.graph(list(map(self._read_node, self.targets, groups, strict=True))),)
 
     def _read_node(self, target: int, group: str) -> list[Edge]:
         where = f"Node {target} of the nb201 cell"

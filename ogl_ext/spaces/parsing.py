@@ -129,7 +129,7 @@ def _plain_value(text: str) -> Any:
         return PUBLISHED[text]
     try:
         return json.loads(text)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         pass
     if text.startswith("{") and len(text) <= MAX_LENGTH:
         with suppress(InputError):

@@ -31,7 +31,7 @@ def plot_study(folder: Path, trials: Mapping[int, SeedRecord], methods: Sequence
     return list(figures)
 
 
-def _accuracy(trials: Sequence[SeedRecord], methods: Sequence[str]) -> "Figure":
+def _accuracy(trials: Sequence[SeedRecord], methods: Sequence[str]) -> Figure:
     figure, axes = new_figure(len(methods), _columns(len(methods)), share=True)
     learnt: list[float] = []
     for panel, name in zip(axes, methods, strict=True):
@@ -53,7 +53,7 @@ def _accuracy(trials: Sequence[SeedRecord], methods: Sequence[str]) -> "Figure":
     return figure
 
 
-def _order(trials: Mapping[int, SeedRecord], methods: Sequence[str]) -> "Figure":
+def _order(trials: Mapping[int, SeedRecord], methods: Sequence[str]) -> Figure:
     shown = dict(islice(trials.items(), _ORDER_SEEDS))
     figure, axes = new_figure(len(shown), _columns(len(shown)))
     for panel, (seed, trial) in zip(axes, shown.items(), strict=True):
@@ -71,7 +71,7 @@ def _order(trials: Mapping[int, SeedRecord], methods: Sequence[str]) -> "Figure"
     return figure
 
 
-def _projector(trials: Sequence[SeedRecord], methods: Sequence[str]) -> "Figure":
+def _projector(trials: Sequence[SeedRecord], methods: Sequence[str]) -> Figure:
     figure, (panel,) = new_figure(1, 1)
     for name in methods:
         stage = [point["stage"] for point in trials[0]["curves"][name]]
@@ -91,11 +91,11 @@ def _label(index: int) -> str:
     return f"Architecture {index + 1}"
 
 
-def _mark_stages(panel: "Axes", stages: int) -> None:
+def _mark_stages(panel: Axes, stages: int) -> None:
     panel.set(xlabel="Stages done", xticks=range(stages + 1))
 
 
-def _legend(figure: "Figure", panel: "Axes", title: str) -> None:
+def _legend(figure: Figure, panel: Axes, title: str) -> None:
     columns = 2 if figure.get_figwidth() < 7 else 4
     handles, labels = panel.get_legend_handles_labels()
     title = title.replace(". ", ".\n") if columns == 2 else title

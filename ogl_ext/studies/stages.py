@@ -70,7 +70,7 @@ class Contender(NamedTuple):
     rate: float = 1.0
 
     @classmethod
-    def named(cls, name: str) -> "Contender":
+    def named(cls, name: str) -> Contender:
         """From `METHOD`, `METHOD:option=value:...` or the control's name."""
         if name == CONTROL:
             return cls(Method, CONTROL_RATE)

@@ -5,14 +5,11 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
 
 import torch
 from torch import Tensor, distributed
 
 from ogl_ext.errors import InputError
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -54,7 +51,7 @@ class Group:
         distributed.all_reduce(tensor, distributed.ReduceOp.MAX)
         return int(tensor)
 
-    def from_leader(self, compute: Callable[[], T]) -> T:
+    def from_leader[T](self, compute: Callable[[], T]) -> T:
         """Call `compute` in the leader alone; every process gets its result or its InputError.
 
         The result may hold tensors and plain Python values.

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -16,7 +15,6 @@ from ogl_ext.training.evaluation import Score, Tally
 # Stem outputs of validation batches are kept up to this size; later ones are made anew.
 _CACHE_BYTES = 512 * 2**20
 
-T = TypeVar("T")
 Embedded = tuple[Tensor, ...]
 
 
@@ -64,7 +62,7 @@ class Scorer:
         """Drop the scores that are kept."""
         self._scores.clear()
 
-    def _calibrate(self, batches: Sequence[T]) -> Iterator[T]:
+    def _calibrate[T](self, batches: Sequence[T]) -> Iterator[T]:
         """Yield each batch to be run; then the statistics are the mean of those batches' own."""
         blocks = [block for block in self._buffers.blocks if block.is_floating_point()]
         totals = [torch.zeros_like(block) for block in blocks]

@@ -275,7 +275,7 @@ class SimulatedGpu(TorchFunctionMode):
 
     def _call_grad(self, func, outputs, inputs, *args, **kwargs):
         gradients = func(outputs, inputs, *args, **kwargs)
-        return tuple(map(self._like, gradients, _tensors([inputs])))
+        return tuple(map(self._like, gradients, _tensors([inputs]), strict=True))
 
     def _like(self, tensor, owner):
         return _tag(tensor) if _is_tagged(owner) else tensor

@@ -44,7 +44,7 @@ def test_weights_that_were_set_on_purpose_are_left_alone():
     for supernet in (custom, get_space("mobilenet").supernet(Task(3, 1, 8, 8), Size(5, 1))):
         before = [weight.detach().clone() for weight in supernet.parameters()]
         align_options(supernet)
-        assert all(map(torch.equal, before, supernet.parameters()))
+        assert all(map(torch.equal, before, supernet.parameters(), strict=True))
 
 
 @pytest.mark.parametrize("space", ["darts", "nb201"])

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
@@ -12,8 +11,6 @@ from ogl_ext.data.images import ArrayImages, Part, Request
 from ogl_ext.data.labels import Numbering, read_labels
 from ogl_ext.data.versions import FIRST
 from ogl_ext.errors import InputError
-
-Place = TypeVar("Place")
 
 SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -53,7 +50,7 @@ def wanted_splits(places: Collection[str], request: Request) -> list[str]:
     return names[-1:] if request.test_only else names
 
 
-def read_parts(
+def read_parts[Place](
     places: Mapping[str, Place], read: Callable[[Place, Request], Part], request: Request
 ) -> dict[str, Part]:
     parts = {}

@@ -103,14 +103,14 @@ def _stored_classes(source: Any, names: list[str], indices: list[int]) -> list[s
             folders = [Path(holder.samples[i][0]).relative_to(root).parts[0] for i in indices]
             if set(found := list(map(class_name, folders))) <= set(names):
                 return found
-        except (AttributeError, TypeError, ValueError, LookupError):
+        except AttributeError, TypeError, ValueError, LookupError:
             pass
         try:
             numbers = [int(holder.targets[index]) for index in indices]
             named = 0 <= min(numbers) <= max(numbers) < len(names)
             if named and len(holder.targets) == len(source):
                 return [names[number] for number in numbers]
-        except (AttributeError, TypeError, ValueError, LookupError, RuntimeError):
+        except AttributeError, TypeError, ValueError, LookupError, RuntimeError:
             pass
     return []
 

@@ -31,7 +31,7 @@ class Archive:
         try:
             with zipfile.ZipFile(path) as archive:
                 members = archive.namelist()
-        except (zipfile.BadZipFile, ValueError, NotImplementedError):
+        except zipfile.BadZipFile, ValueError, NotImplementedError:
             members = []
         except OSError as error:
             raise InputError(
@@ -51,7 +51,7 @@ class Archive:
             with zipfile.ZipFile(self.path) as archive, archive.open(f"{key}.npy") as file:
                 check_array_bytes(origin, archive.getinfo(f"{key}.npy").file_size)
                 return _read_npy(file, origin)
-        except (InputError, MemoryError):
+        except InputError, MemoryError:
             raise
         except Exception as error:  # zipfile, its codecs and NumPy each have their own
             raise InputError(f"{origin}: damaged ({error}). Save the file again.") from error

@@ -33,7 +33,7 @@ class Menu(NamedTuple):
         return {"blocks": self.blocks, "heads": list(self.heads.items())}
 
     @classmethod
-    def from_json(cls, value: Mapping[str, Any]) -> "Menu":
+    def from_json(cls, value: Mapping[str, Any]) -> Menu:
         return cls(value["blocks"], dict(value["heads"]))
 
 

@@ -141,7 +141,7 @@ class PretrainedSpace(Space[Slice]):
             for share in (*_SHARES[2:], 1)
         ]
 
-    def confined_to(self, loads: Sequence[Load], needed: Sequence[Slice] = ()) -> "PretrainedSpace":
+    def confined_to(self, loads: Sequence[Load], needed: Sequence[Slice] = ()) -> PretrainedSpace:
         """Every option has its own weights, so those that the limits rule out would be waste."""
         generator, whole = torch.Generator().manual_seed(0), self._whole
         groups = [
