@@ -5,9 +5,9 @@ assembler, ptxas, which are the parts that must suit the driver. So for a CUDA 1
 translates the source to PTX, and CUDA 12 does the rest.
 """
 
-import importlib.metadata
 import shlex
 import shutil
+from importlib.metadata import Distribution, distributions
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,21 +42,23 @@ def requirements(major: int) -> list[str]:
 
 def missing(major: int) -> list[str]:
     """The requirements of the toolkit that are not installed."""
-    return [f"{p.name}=={p.release}.*" for p in _PACKAGES[major] if not _is_installed(p)]
+    return [f"{p.name}=={p.release}.*" for p in _PACKAGES[major] if not _installed(p)]
 
 
-def _is_installed(package: Package) -> bool:
-    try:
-        return importlib.metadata.version(package.name).startswith(f"{package.release}.")
-    except importlib.metadata.PackageNotFoundError:
-        return False
+def _installed(package: Package) -> Distribution | None:
+    # While pip builds, a search for any name first finds this checkout's own metadata.
+    for found in distributions(name=package.name):
+        if found.name.replace("_", "-") == package.name:
+            return found if found.version.startswith(f"{package.release}.") else None
+    return None
 
 
 def assemble(major: int, toolkit: Path) -> str:
     """Link the installed packages into the layout that nvcc and CMake expect. Returns nvcc."""
     shutil.rmtree(toolkit, ignore_errors=True)
     for package in _PACKAGES[major]:
-        for file in importlib.metadata.files(package.name) or []:
+        installed = _installed(package)
+        for file in (installed and installed.files) or []:
             if not file.is_relative_to(package.folder):
                 continue
             link = toolkit / file.relative_to(package.folder)

@@ -8,7 +8,9 @@ import subprocess
 import sys
 import tarfile
 import zipfile
+from importlib.metadata import Distribution
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -225,6 +227,17 @@ def test_a_failure_costs_only_cuda_unless_that_is_required(machine, monkeypatch,
         monkeypatch.setenv("OGL_CUDA", setting)
         with pytest.raises(SystemExit, match=f"OGL_CUDA={setting}, but .*{cause}"):
             machine.compiler()
+
+
+def test_packages_are_found_though_pip_offers_the_checkout_for_every_name(machine, monkeypatch):
+    for path, text in metadata("ogl_ext", "0.1.0").items():
+        write_program(machine.folder / "checkout" / path, text)
+    own = Distribution.at(machine.folder / "checkout" / "ogl_ext-0.1.0.dist-info")
+    finder = SimpleNamespace(find_spec=lambda *_: None, find_distributions=lambda _: [own])
+    monkeypatch.setattr(sys, "meta_path", [finder, *sys.meta_path])
+    machine.add_driver(13000)
+    machine.add_packages(13)
+    assert Path(machine.compiler().path).is_file()
 
 
 def test_for_a_cuda_12_driver_only_the_front_end_is_from_cuda_13(machine, tmp_path):
