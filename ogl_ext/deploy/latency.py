@@ -1,7 +1,7 @@
 """One image's time in ONNX Runtime, on one thread of this machine."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from math import inf
 from pathlib import Path
@@ -48,6 +48,7 @@ class QuietTimer:
     yardstick: bytes
     least_ms: float = inf
     patience: float = 15.0  # seconds, for all timings together
+    counted_ms: list[float] = field(default_factory=list)  # the yardstick's, in each answer
 
     def glance(self) -> None:
         """Glances that lie far apart find the yardstick's time on the quiet machine."""
@@ -61,7 +62,9 @@ class QuietTimer:
             attempts.append(latencies_ms([self.yardstick, *models], seconds_each))
             self.least_ms = min(self.least_ms, attempts[-1][0])
             if attempts[-1][0] <= _BUSY * self.least_ms or self.patience <= 0:
-                return min(attempts)[1:]
+                yardstick_ms, *times = min(attempts)
+                self.counted_ms.append(yardstick_ms)
+                return times
             self.patience -= perf_counter() - start
 
 

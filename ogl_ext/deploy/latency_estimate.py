@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import batched
+from statistics import median
 from typing import Any, Self
 
 import numpy as np
@@ -107,6 +108,10 @@ class LatencyEstimate:
         (ms,) = self._timer([architecture_onnx(self.space, architecture, self.task, self.size)])
         self._least_ms[architecture] = min(ms, self._least_ms.get(architecture, ms))
         return self._least_ms[architecture]
+
+    def slowdown(self) -> float:
+        """How many times slower the machine ran during `timed` than during `measure`."""
+        return median(self._timer.counted_ms or [self.smallest_ms]) / self.smallest_ms
 
     @cached_property
     def _least_ms(self) -> dict[Architecture, float]:

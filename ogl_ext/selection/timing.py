@@ -18,6 +18,7 @@ _THINNED_PARENTS, _MOST_MUTATIONS = 8, 300
 # Of the corrected limit. The lower ones are for a machine that slows further.
 _THINNED_SHARES = (0.97, 0.88, 0.75)
 _TRUSTED_SHARES = (0.25, 1)  # of the candidates, best first
+_NOTABLE_SLOWDOWN = 1.4
 
 
 def thinned_to_fit(setup: Setup, ranked: Sequence[Architecture]) -> list[Architecture]:
@@ -81,4 +82,20 @@ def first_fast_enough(setup: Setup, ranked: Mapping[int, Architecture]) -> list[
             f"No candidate meets --max-latency {asked.max_latency:g} now that it is timed. Resume "
             "when the machine is idle, or start a new run with higher limits."
         )
+    if found:
+        _warn_if_busy(setup, estimate.slowdown(), lost_the_best=found[0] != next(iter(ranked)))
     return found[: asked.finalists]
+
+
+def _warn_if_busy(setup: Setup, slowdown: float, lost_the_best: bool) -> None:
+    """Times from a busy spell keep the limit, but waste much of it."""
+    if slowdown > _NOTABLE_SLOWDOWN and lost_the_best:
+        when = "while the finalists were timed"
+    elif 1 / slowdown > _NOTABLE_SLOWDOWN:
+        when, slowdown = "while latency was estimated", 1 / slowdown
+    else:
+        return
+    setup.display.warn(
+        f"This machine ran {slowdown:.1f} times slower {when}, so the model may be smaller than "
+        "--max-latency allows. For a better one, search again when the machine is idle."
+    )

@@ -122,11 +122,41 @@ def test_a_busy_spell_does_not_unseat_a_best_candidate_that_fits(
     def timer(models):
         return [100.0 if next(timings) in slow_timings else 1.0]
 
+    timer.counted_ms = []
     monkeypatch.setattr(latency_estimate.LatencyEstimate, "_timer", staticmethod(timer))
     run_search(out=tmp_path, max_latency=3.0, retrain=False, **tiny_pretrained)
     candidates = read_json(tmp_path / "candidates.json")["candidates"]
     assert len(candidates) == tiny_pretrained["candidates"]
     assert max(candidates, key=lambda each: each["score"])["selected"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "limit", "warning"),
+    [
+        (1, 1.7, 3, "1.7 times slower while the finalists were timed"),
+        (1.7, 1, 5, "1.7 times slower while latency was estimated"),
+        (1, 1.7, 100, None),
+        (1, 1, 3, None),
+    ],
+)
+def test_a_long_busy_spell_that_may_shrink_the_model_is_named(
+    tiny_pretrained, tmp_path, monkeypatch, capsys, before, after, limit, warning
+):
+    machine, clock = SimpleNamespace(slowdown=before), itertools.count()
+
+    def latencies_ms(models, _):
+        return [machine.slowdown * convolution_weights(model) for model in models]
+
+    def score(_, one):
+        machine.slowdown = after
+        return 0.5, 1 / sum(one.widths)
+
+    monkeypatch.setattr(latency, "latencies_ms", latencies_ms)
+    monkeypatch.setattr(latency, "perf_counter", lambda: 10 * next(clock))
+    monkeypatch.setattr(Scorer, "score", score)
+    run_search(out=tmp_path, max_latency=limit, retrain=False, **tiny_pretrained | {"quiet": False})
+    errors = " ".join(capsys.readouterr().err.split())
+    assert warning in errors if warning else "times slower" not in errors
 
 
 def test_an_impossible_latency_is_refused_with_the_minimum(tiny_search, tmp_path, timed_models):
