@@ -39,10 +39,12 @@ def assert_as_exact_as_torch(x):
     exact = results(copy.deepcopy(stock).double(), x.double(), upstream.double())
     theirs, mine = results(stock, x, upstream), results(ours, x, upstream)
     torch.testing.assert_close(mine["variance"].double(), exact["variance"], rtol=3e-6, atol=0)
+    # Both round x times the norm's factor to float32. On a few values, torch may be lucky in that.
+    rounding = torch.finfo().eps * (exact["mean"].abs() / x.std((0, 2, 3), correction=0)).max()
     for name, expected in exact.items():
         error, their_error = ((found[name] - expected).abs().max() for found in (mine, theirs))
         scale = expected.abs().max() + (x.std() if name == "mean" else 0)
-        assert error <= 3 * their_error + 3e-6 * scale, name
+        assert error <= 3 * their_error + 3e-6 * scale + rounding * (name == "output"), name
 
 
 @pytest.mark.parametrize("shape", [(2, 3, 512, 512), (2, 2, 3, 16_000), (2, 2, 16_000, 3)])
